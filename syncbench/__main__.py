@@ -1,0 +1,3 @@
+from syncbench._cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Before against after: two results, two traces or two git revisions."""

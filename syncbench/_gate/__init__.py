@@ -1,0 +1,1 @@
+"""Baselines, and the check of a result against one."""

@@ -1,0 +1,1 @@
+"""The queue model: host, streams, launches and waits, replayed."""

@@ -1,0 +1,1 @@
+"""Running an unmodified program, and making a run of what its processes recorded."""

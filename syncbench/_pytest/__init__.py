@@ -1,0 +1,1 @@
+"""The pytest plugin. It imports no torch until a test needs it."""

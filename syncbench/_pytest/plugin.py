@@ -1,0 +1,1 @@
+"""The hooks that pytest finds through the entry point."""

@@ -1,0 +1,138 @@
+"""The stream of events that every source emits: the GPU, the simulator and the trace readers.
+
+Plain dataclasses of JSON types, because they cross from a profiled process to ours.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Source = Literal["cuda", "sim", "trace"]
+Kind = Literal["read", "shape", "error_check", "upload", "download", "explicit", "unknown"]
+StepBasis = Literal["marked", "update", "module"]
+"""What ends a step: an explicit mark, an optimizer update, or an outermost module call."""
+SiteKey = tuple[object, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A line of Python."""
+
+    file: str
+    line: int
+    function: str
+    statement: str = ""
+    """The whole statement (a compound one's header) on one line, where the source could be read."""
+    repository_path: str | None = None
+    """The file's path from the root of its git repository, where it has one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sync:
+    """What is known of a wait, apart from when it happened. Repeats of one wait compare equal."""
+
+    kind: Kind
+    op: str | None
+    site: Location | None
+    """None for a trace without stacks."""
+    caller: Location | None = None
+    stack: tuple[Location, ...] = ()
+    """The site and the lines that led to it, innermost first."""
+    in_backward: bool = False
+    allowed: str | None = None
+    """The reason given to the enclosing `allow()`."""
+    annotation: str | None = None
+    """The enclosing `record_function` or NVTX range of a traced wait."""
+
+    @property
+    def file(self) -> str | None:
+        return self.site.file if self.site else None
+
+    @property
+    def line(self) -> int | None:
+        return self.site.line if self.site else None
+
+    @property
+    def function(self) -> str | None:
+        return self.site.function if self.site else None
+
+    @property
+    def key(self) -> SiteKey:
+        """Equal to the `key` of the result's site that holds this wait."""
+        place = (self.file, self.line, self.function, self.caller, self.annotation)
+        return (*place, self.kind, self.op, self.in_backward, self.allowed)
+
+
+@dataclass(slots=True, kw_only=True)
+class BaseEvent:
+    rank: int = 0
+    thread: int = 0
+    stream: int = 0
+
+
+@dataclass(slots=True, kw_only=True)
+class Launch(BaseEvent):
+    """The host queues work on a stream. Its length is given, or follows from `flops` and `nbytes`."""
+
+    name: str
+    flops: int = 0
+    nbytes: int = 0
+    precision: Literal["half", "single", "double"] = "single"
+    crosses_bus: bool = False
+    """A copy between host and device, so `nbytes` move at the speed of the bus."""
+    device_us: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Wait(BaseEvent):
+    """The host waits for its stream, for the whole device, or for the recorded event `event`."""
+
+    sync: Sync
+    scope: Literal["stream", "device", "event"] = "stream"
+    event: int | None = None
+    nbytes: int = 0
+    """The size of the blocking copy that is part of this wait."""
+    blocked_us: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class EventRecord(BaseEvent):
+    """A CUDA event marks the work queued on a stream so far."""
+
+    event: int
+
+
+@dataclass(slots=True, kw_only=True)
+class StreamWait(BaseEvent):
+    """Later work on a stream waits for a recorded event. The host does not."""
+
+    event: int
+
+
+@dataclass(slots=True, kw_only=True)
+class StepBegin(BaseEvent):
+    """The work of a step starts. A source may not know this, and then emits only the end."""
+
+    basis: StepBasis
+
+
+@dataclass(slots=True, kw_only=True)
+class StepEnd(BaseEvent):
+    basis: StepBasis
+
+
+@dataclass(slots=True, kw_only=True)
+class EarlyRead(BaseEvent):
+    """The host read the target of a `non_blocking` download with no wait in between: a race."""
+
+    download: Location
+    read: Location
+
+
+@dataclass(slots=True, kw_only=True)
+class Note(BaseEvent):
+    """Something that the source could not see or model, in a sentence for the report."""
+
+    text: str
+
+
+Event = Launch | Wait | EventRecord | StreamWait | StepBegin | StepEnd | EarlyRead | Note

@@ -1,0 +1,281 @@
+"""The saved record, `result.json`. Comparisons, gates and renderers read nothing else.
+
+A figure that is not known is None here and absent from the file. All times are microseconds.
+"""
+
+from typing import Literal
+
+import msgspec
+
+from syncbench._record.events import Kind, Location, SiteKey, Source, StepBasis
+
+FORMAT = 1
+
+Phase = Literal["setup", "first", "steady", "periodic", "teardown"]
+PHASES: tuple[Phase, ...] = ("setup", "first", "steady", "periodic", "teardown")
+
+
+class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """Defaults stay out of the file, so adding an optional field keeps older files valid."""
+
+
+class Saving(Record, kw_only=True):
+    """The queue model's estimate of what removing some syncs would gain."""
+
+    per_step_us: float
+    moves_to: str | None = None
+    """The later sync that would inherit the wait, as `Site.label` names it."""
+    doubt: str | None = None
+    """Why the estimate is less sure than usual."""
+
+
+class Site(Record, kw_only=True):
+    """All the waits of one kind at one line, reached from one line of the user's code."""
+
+    kind: Kind
+    op: str | None
+    file: str | None
+    line: int | None
+    function: str | None
+    count: int
+    blocked_us: float | None = None
+    statement: str = ""
+    repository_path: str | None = None
+    caller: Location | None = None
+    stack: list[Location] = []
+    in_backward: bool = False
+    allowed: str | None = None
+    annotation: str | None = None
+    per_step: int = 0
+    """The count in a typical step."""
+    phases: dict[Phase, int] = {}
+    """`count`, split by phase."""
+    periodic_steps: list[int] = []
+    """The first steps, counted from 1, in which it synced more than in a typical one."""
+    ranks: dict[int, int] = {}
+    """`count`, split by rank. Empty when the run has one rank."""
+    saving: Saving | None = None
+
+    @property
+    def key(self) -> SiteKey:
+        """Tells the sites of one run apart. It holds line numbers, so it is of no use across runs."""
+        place = (self.file, self.line, self.function, self.caller, self.annotation)
+        return (*place, self.kind, self.op, self.in_backward, self.allowed)
+
+    @property
+    def label(self) -> str:
+        return site_label(self.file, self.line, self.op, self.annotation)
+
+
+def site_label(file: str | None, line: int | None, op: str | None, annotation: str | None) -> str:
+    """A short name for a site: its line, or whatever else the source knew."""
+    if file:
+        return f"{file}:{line}"
+    return " in ".join(filter(None, (op, annotation))) or "unknown site"
+
+
+class Check(Record, kw_only=True):
+    name: str
+    passed: bool
+    expected: bool = False
+    """It is meant to fail."""
+    detail: str = ""
+
+    @property
+    def as_intended(self) -> bool:
+        return self.passed != self.expected
+
+
+class Race(Record, kw_only=True):
+    """A `non_blocking` download that was read too early."""
+
+    download: Location
+    read: Location
+    count: int
+
+
+class Loop(Record, kw_only=True):
+    """What a profiled program's training loop did, on one rank."""
+
+    micro_batches: int = 0
+    """Backward calls."""
+    updates: int = 0
+    """Attempted optimizer steps, skipped ones included."""
+    skipped_updates: int | None = None
+    leftover_micro_batches: int = 0
+    """Backward calls after the last update."""
+
+
+class Ratio(Record, kw_only=True):
+    """A variant's time over the first variant's: the median of paired runs, with a 95% interval."""
+
+    median: float
+    low: float
+    high: float
+    verdict: Literal["faster", "slower", "within noise", "inconclusive"]
+
+
+class Times(Record, kw_only=True):
+    """Modelled for `sim`, measured otherwise."""
+
+    call_us: float | None = None
+    """How long one call of a case's step holds the host."""
+    step_us: float | None = None
+    """One step, with all the device work that it queued."""
+    call_ratio: Ratio | None = None
+    step_ratio: Ratio | None = None
+    wall_us: float | None = None
+    """This and the figures below are totals over the run."""
+    gpu_busy_us: float | None = None
+    gpu_idle_us: float | None = None
+    closing_sync_us: float | None = None
+    """The profiler's own closing sync, which is no site."""
+
+
+class Rank(Record, kw_only=True):
+    rank: int
+    steps: int
+    syncs: int
+    blocked_us: float | None = None
+    times: Times | None = None
+
+
+class Span(msgspec.Struct, array_like=True, omit_defaults=True):
+    start_us: float
+    end_us: float
+    label: str = ""
+
+
+class Timeline(Record, kw_only=True):
+    """A few steps of one rank, from time 0. The host is busy wherever it does not wait."""
+
+    host_end_us: float
+    waits: list[Span] = []
+    """Each labelled as `Site.label` names its site."""
+    device: list[Span] = []
+    """When any stream was busy. Sorted and disjoint; gaps too small to draw are closed."""
+    steps: list[Span] = []
+
+
+class SweepPoint(Record, kw_only=True):
+    """A case's times with `queued_us` of device work queued before each call."""
+
+    queued_us: float
+    call_us: float
+    step_us: float
+
+
+class Series(Record, kw_only=True):
+    label: str
+    x: list[float]
+    y: list[float]
+
+
+class Panel(Record, kw_only=True):
+    x_label: str
+    y_label: str
+    series: list[Series]
+    title: str = ""
+    style: Literal["line", "histogram"] = "line"
+    """A histogram's `x` holds the bin edges, so one more value than its `y`."""
+    log_x: bool = False
+    log_y: bool = False
+    x_marks: dict[str, float] = {}
+    """Labelled vertical lines."""
+
+
+class Figure(Record, kw_only=True):
+    """A case's own plot, kept as data so that it can be drawn again from the result alone."""
+
+    name: str
+    title: str
+    panels: list[Panel]
+
+
+class Table(Record, kw_only=True):
+    title: str
+    columns: list[str]
+    rows: list[list[str | int | float]]
+
+
+class Case(Record, kw_only=True):
+    """What belongs to a case as a whole, and not to one variant's run."""
+
+    name: str
+    summary: str = ""
+    figures: list[Figure] = []
+    tables: list[Table] = []
+
+
+class Environment(Record, kw_only=True):
+    python: str | None = None
+    torch: str | None = None
+    platform: str | None = None
+    gpu: str | None = None
+    """The real GPU's name, or for `sim` the profile that its times are modelled on."""
+    libraries: dict[str, str] = {}
+    """Versions of the installed packages that hold a site, by import name."""
+
+
+class Run(Record, kw_only=True):
+    """One variant of a case, one program, or one set of traces."""
+
+    name: str
+    variant: str
+    source: Source
+    steps: int
+    sites: list[Site]
+    checks: list[Check]
+    step_basis: StepBasis | None = None
+    loop: Loop | None = None
+    ranks: list[Rank] = []
+    """Empty when the run has one rank. Otherwise counts are summed over these, and steps are not."""
+    races: list[Race] = []
+    times: Times | None = None
+    saving: Saving | None = None
+    """For removing every site at once."""
+    timeline: Timeline | None = None
+    queued_us: float | None = None
+    """The device work that was queued before each call of a case's step."""
+    sweep: list[SweepPoint] = []
+    environment: Environment = msgspec.field(default_factory=Environment)
+    command: list[str] = []
+    """The profiled command, without secrets."""
+    revision: str | None = None
+    used_device: bool = True
+    parameters_digest: str | None = None
+    """A hash of the parameters that the program's optimizers held at the end."""
+    notes: list[str] = []
+    """What the source could not see, and warnings."""
+    partial: bool = False
+    failure: str | None = None
+    """Why the run is partial, in one line."""
+
+    @property
+    def syncs(self) -> int:
+        return sum(site.count for site in self.sites)
+
+    @property
+    def syncs_per_step(self) -> int:
+        """In a typical step."""
+        return sum(site.per_step for site in self.sites)
+
+    @property
+    def blocked_us(self) -> float | None:
+        """None unless every site's is known."""
+        known = [site.blocked_us for site in self.sites if site.blocked_us is not None]
+        return sum(known) if len(known) == len(self.sites) else None
+
+    @property
+    def checks_hold(self) -> bool:
+        return not self.races and all(check.as_intended for check in self.checks)
+
+
+class Result(Record, kw_only=True):
+    """Runs that share a name are variants of one thing. The first is "before", the last "after"."""
+
+    format: int
+    runs: list[Run]
+    cases: list[Case] = []
+    confirm_command: str | None = None
+    """How a reviewer who has a GPU can confirm this result."""

@@ -1,0 +1,1 @@
+"""From a result to the terminal, Markdown, HTML, plots and tables."""

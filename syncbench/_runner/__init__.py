@@ -1,0 +1,1 @@
+"""Running cases: their variants, their checks and their timing."""

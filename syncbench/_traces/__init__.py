@@ -1,0 +1,1 @@
+"""Readers for saved Kineto and Nsight Systems traces."""

@@ -1,0 +1,52 @@
+"""Ways to run Python and syncbench as a user would, shared by all tests."""
+
+import importlib.metadata
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+EXAMS = ROOT / "tests" / "exams"
+NULLCUDA = ROOT / "tests" / "nullcuda" / "run"
+
+
+def python(*arguments, nullcuda=False, env=None, timeout=600, **options):
+    """Run this interpreter and return the finished process. With `nullcuda`, torch sees a GPU."""
+    command = [*([NULLCUDA] if nullcuda else []), sys.executable, *arguments]
+    environment = {**os.environ, "COLUMNS": "160", "OMP_NUM_THREADS": "1", **(env or {})}
+    return subprocess.run(
+        [str(part) for part in command],
+        capture_output=True,
+        text=True,
+        env=environment,
+        timeout=timeout,
+        **options,
+    )
+
+
+def syncbench(*arguments, **options):
+    return python("-m", "syncbench", *arguments, **options)
+
+
+def why_nullcuda_cannot_run():
+    torch_folder = Path(importlib.util.find_spec("torch").origin).parent
+    if sys.platform != "linux":
+        return "nullcuda needs Linux"
+    if not (torch_folder.parent / "nvidia" / "cu13" / "include").is_dir():
+        return f"nullcuda needs a CUDA 13 build of torch, and this is {importlib.metadata.version('torch')}"
+    if not (shutil.which("cc") and shutil.which("nm")):
+        return "nullcuda needs a C compiler"
+    return None
+
+
+def shared(*parts):
+    """A path in the folder of other people's data beside the checkout. Skips the test without it."""
+    path = ROOT.parent.joinpath("shared", *parts)
+    if not path.exists():
+        pytest.skip(f"../shared/{'/'.join(parts)} is absent: it is third-party data, kept out of the repository")
+    return path
