@@ -48,5 +48,7 @@ def shared(*parts):
     """A path in the folder of other people's data beside the checkout. Skips the test without it."""
     path = ROOT.parent.joinpath("shared", *parts)
     if not path.exists():
-        pytest.skip(f"../shared/{'/'.join(parts)} is absent: it is third-party data, kept out of the repository")
+        pytest.skip(
+            f"../shared/{'/'.join(parts)} is absent: it is third-party data, kept out of the repository"
+        )
     return path

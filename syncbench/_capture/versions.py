@@ -1,0 +1,28 @@
+"""Versions of the libraries that hold sites."""
+
+import sys
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+
+from syncbench._capture import paths
+
+
+def library_versions(files: Iterable[str]) -> dict[str, str]:
+    """By import name, for files named from their package down. The user's own packages are left out."""
+    versions = {name: _installed_version(name) for name in sorted({file.partition("/")[0] for file in files})}
+    return {name: version for name, version in versions.items() if version}
+
+
+def _installed_version(name: str) -> str | None:
+    package = sys.modules.get(name)
+    folders = getattr(package, "__path__", ())
+    if name == "syncbench" or not any(paths.is_installed(Path(folder).resolve()) for folder in folders):
+        return None
+    if version := getattr(package, "__version__", None):
+        return str(version)
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:  # the distribution has another name than its package
+        distributions = metadata.packages_distributions().get(name)
+        return metadata.version(distributions[0]) if distributions else None

@@ -1,0 +1,131 @@
+"""From a stream of events to a run: counts by site, phase and rank."""
+
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from typing import get_args
+
+from syncbench._record.events import (
+    EarlyRead,
+    Event,
+    Location,
+    Note,
+    SiteKey,
+    Source,
+    StepBasis,
+    StepBegin,
+    StepEnd,
+    Sync,
+    Wait,
+)
+from syncbench._record.merge import as_rank, in_report_order, merge_ranks
+from syncbench._record.result import Race, Run, Site
+from syncbench._record.steps import Rhythm, Route, StepTally
+
+_BASES: tuple[StepBasis, ...] = get_args(StepBasis)
+"""The best first."""
+
+
+class Fold:
+    """Takes events as they come, from any thread. With `warmed_up`, the first step is like any other."""
+
+    def __init__(self, warmed_up: bool = False) -> None:
+        self._warmed_up = warmed_up
+        self._ranks: dict[int, _RankFold] = {}
+        self._lock = threading.RLock()
+
+    def add(self, event: Event) -> None:
+        with self._lock:
+            if event.rank not in self._ranks:
+                self._ranks[event.rank] = _RankFold(self._warmed_up)
+            self._ranks[event.rank].add(event)
+
+    def run(self, *, name: str, variant: str, source: Source) -> Run:
+        """Call once, after the last event."""
+        ranks = self._ranks or {0: _RankFold(self._warmed_up)}
+        return merge_ranks([as_rank(fold.run(name, variant, source), rank) for rank, fold in ranks.items()])
+
+
+@dataclass(slots=True)
+class _SiteTotals:
+    sync: Sync
+    """The latest. Its stack is more likely the loop's than the earliest one's is."""
+    count: int = 0
+    blocked_us: float | None = 0.0
+
+
+class _RankFold:
+    def __init__(self, warmed_up: bool) -> None:
+        # Which notion of a step fits is known only at the end, so all of them are counted.
+        self._tallies = {basis: StepTally(warmed_up=warmed_up) for basis in _BASES}
+        self._routes: dict[Sync, tuple[Route, _SiteTotals]] = {}
+        self._sites: dict[SiteKey, _SiteTotals] = {}
+        self._races: Counter[tuple[Location, Location]] = Counter()
+        self._notes: dict[str, None] = {}
+
+    def add(self, event: Event) -> None:
+        match event:
+            case Wait():
+                self._add_wait(event)
+            case StepBegin():
+                self._tallies[event.basis].begin()
+                if not self._tallies["marked"].steps:  # step() marks only ends: borrow the end of set-up
+                    self._tallies["marked"].begin()
+            case StepEnd():
+                self._tallies[event.basis].end()
+            case EarlyRead():
+                self._races[event.download, event.read] += 1
+            case Note():
+                self._notes[event.text] = None
+
+    def _add_wait(self, wait: Wait) -> None:
+        sync = wait.sync
+        known = self._routes.get(sync)
+        if known is None:
+            known = self._routes[sync] = Route(sync.key), self._sites.setdefault(sync.key, _SiteTotals(sync))
+        route, totals = known
+        totals.sync = sync
+        totals.count += 1
+        if totals.blocked_us is not None:
+            totals.blocked_us = None if wait.blocked_us is None else totals.blocked_us + wait.blocked_us
+        for tally in self._tallies.values():
+            tally.add(route)
+
+    def run(self, name: str, variant: str, source: Source) -> Run:
+        basis = next((basis for basis in _BASES if self._tallies[basis].steps), None)
+        tally = self._tallies[basis or "marked"]
+        rhythms = tally.finish()
+        return Run(
+            name=name,
+            variant=variant,
+            source=source,
+            steps=tally.steps,
+            step_basis=basis,
+            sites=in_report_order(_site(totals, rhythms[key]) for key, totals in self._sites.items()),
+            checks=[],
+            races=[Race(download=pair[0], read=pair[1], count=count) for pair, count in self._races.items()],
+            notes=list(self._notes),
+        )
+
+
+def _site(totals: _SiteTotals, rhythm: Rhythm) -> Site:
+    sync = totals.sync
+    return Site(
+        kind=sync.kind,
+        op=sync.op,
+        file=sync.file,
+        line=sync.line,
+        function=sync.function,
+        count=totals.count,
+        blocked_us=totals.blocked_us,
+        statement=sync.site.statement if sync.site else "",
+        repository_path=sync.site.repository_path if sync.site else None,
+        caller=sync.caller,
+        stack=list(sync.stack),
+        in_backward=sync.in_backward,
+        allowed=sync.allowed,
+        annotation=sync.annotation,
+        per_step=rhythm.per_step,
+        phases=rhythm.phases,
+        periodic_steps=rhythm.periodic_steps,
+    )

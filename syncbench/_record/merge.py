@@ -1,0 +1,82 @@
+"""Making one run of several: the ranks of a job, or the processes of one rank."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import TypeVar, get_args
+
+from msgspec.structs import replace
+
+from syncbench._record.events import Location, SiteKey, StepBasis
+from syncbench._record.result import PHASES, Race, Rank, Run, Site
+from syncbench._record.steps import LISTED_STEPS
+
+_Key = TypeVar("_Key")
+
+
+def in_report_order(sites: Iterable[Site]) -> list[Site]:
+    return sorted(sites, key=lambda s: (-s.per_step, -s.count, s.file or "", s.line or 0, repr(s.key)))
+
+
+def as_rank(run: Run, rank: int) -> Run:
+    """A run of one rank, saying which."""
+    blocked_us = run.blocked_us if run.sites else None
+    summary = Rank(rank=rank, steps=run.steps, syncs=run.syncs, blocked_us=blocked_us, times=run.times)
+    return replace(run, ranks=[summary], sites=[replace(s, ranks={rank: s.count}) for s in run.sites])
+
+
+def merge_ranks(runs: list[Run]) -> Run:
+    """Join runs that hold different ranks. The loop, times and timeline are the lowest rank's."""
+    runs = sorted((run if run.ranks else as_rank(run, 0) for run in runs), key=lambda run: run.ranks[0].rank)
+    merged = _merge(runs, per_step=sum)
+    merged.steps = max(run.steps for run in runs)
+    merged.ranks = sorted((rank for run in runs for rank in run.ranks), key=lambda rank: rank.rank)
+    if [rank.rank for rank in merged.ranks] == [0]:
+        return replace(merged, ranks=[], sites=[replace(site, ranks={}) for site in merged.sites])
+    return merged
+
+
+def merge_processes(runs: list[Run]) -> Run:
+    """Join the processes of one rank: a script and its workers, or scripts that run one after another."""
+    bases = [*get_args(StepBasis), None]
+    runs = sorted(runs, key=lambda run: (bases.index(run.step_basis), -run.steps))
+    merged = _merge(runs, per_step=max)
+    merged.steps = sum(run.steps for run in runs if run.step_basis == merged.step_basis)
+    return merged
+
+
+def _merge(runs: list[Run], per_step: Callable[[Iterable[int]], int]) -> Run:
+    alike: defaultdict[SiteKey, list[Site]] = defaultdict(list)
+    races: Counter[tuple[Location, Location]] = Counter()
+    for run in runs:
+        for site in run.sites:
+            alike[site.key].append(site)
+        races.update({(race.download, race.read): race.count for race in run.races})
+    return replace(
+        runs[0],
+        sites=in_report_order(_merge_sites(sites, per_step) for sites in alike.values()),
+        checks=[check for run in runs for check in run.checks],
+        step_basis=next((run.step_basis for run in runs if run.step_basis), None),
+        races=[Race(download=download, read=read, count=count) for (download, read), count in races.items()],
+        notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
+        used_device=any(run.used_device for run in runs),
+        partial=any(run.partial for run in runs),
+        failure=next((run.failure for run in runs if run.failure), None),
+    )
+
+
+def _merge_sites(sites: list[Site], per_step: Callable[[Iterable[int]], int]) -> Site:
+    blocked = [site.blocked_us for site in sites if site.blocked_us is not None]
+    phases = _add_up(site.phases for site in sites)
+    return replace(
+        sites[0],
+        count=sum(site.count for site in sites),
+        blocked_us=sum(blocked) if len(blocked) == len(sites) else None,
+        per_step=per_step(site.per_step for site in sites),
+        phases={phase: phases[phase] for phase in PHASES if phase in phases},
+        periodic_steps=sorted({step for site in sites for step in site.periodic_steps})[:LISTED_STEPS],
+        ranks=dict(sorted(_add_up(site.ranks for site in sites).items())),
+    )
+
+
+def _add_up(counts: Iterable[dict[_Key, int]]) -> Counter[_Key]:
+    return sum(map(Counter, counts), Counter())
