@@ -1,0 +1,109 @@
+"""The options that several commands share."""
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from syncbench._capture.backends import BACKEND_NAMES
+from syncbench._errors import UsageError
+
+_PROGRAM = "syncbench.program"
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([KMGT]?)i?B?", re.IGNORECASE)
+
+
+def _backend_name(name: str) -> str:
+    if name not in BACKEND_NAMES:
+        raise UsageError(f"unknown backend {name!r}: choose from {', '.join(BACKEND_NAMES)}")
+    return name
+
+
+def _gpu_name(name: str | None) -> str | None:
+    if name is None:
+        return None
+    from syncbench._model.gpus import gpu_profile
+
+    return gpu_profile(name).name
+
+
+def _seconds(seconds: float | None) -> float | None:
+    if seconds is not None and not (math.isfinite(seconds) and seconds > 0):
+        raise UsageError(f"--timeout {seconds:g}: give a number of seconds above 0")
+    return seconds
+
+
+def _size_in_bytes(text: str) -> int:
+    size = _SIZE.fullmatch(text.strip())
+    if not size or not float(size[1]):
+        raise UsageError(f"--max-size {text!r}: give a size such as 500MB or 40GB")
+    return int(float(size[1]) * 1000 ** "_KMGT".index(size[2].upper() or "_"))
+
+
+Backend = Annotated[
+    str,
+    typer.Option(
+        "--backend",
+        metavar="NAME",
+        callback=_backend_name,
+        help="cuda for a real GPU, sim for a simulated one, or auto for a GPU if there is one.",
+    ),
+]
+Out = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="DIR", help="Write result.json, the reports and the plots there."),
+]
+Gpu = Annotated[
+    str | None,
+    typer.Option(
+        "--gpu",
+        metavar="NAME",
+        callback=_gpu_name,
+        help="The GPU that sim models times for: V100, A100 (the default), H100 or MI300X.",
+    ),
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option(
+        "--timeout",
+        metavar="SECONDS",
+        callback=_seconds,
+        help="Stop the program after this long, keep what was recorded, and exit 3.",
+    ),
+]
+MaxUpdates = Annotated[
+    int | None,
+    typer.Option("--max-updates", metavar="N", min=1, help="End the program cleanly after N updates."),
+]
+MaxSize = Annotated[
+    int | None,
+    typer.Option(
+        "--max-size",
+        metavar="SIZE",
+        parser=_size_in_bytes,
+        help="Raise the limit on the unpacked size of an input, as in 40GB.",
+    ),
+]
+
+
+class TakesProgram(TyperCommand):
+    """A command that ends in `-- COMMAND`. The parser alone would mix those words with its arguments."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--" in args:
+            dashes = args.index("--")
+            args, ctx.meta[_PROGRAM] = args[:dashes], args[dashes + 1 :]
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND ...]"]
+
+
+def program_of(context: typer.Context) -> list[str]:
+    """The words after `--`. Empty if there was no `--`."""
+    program: list[str] | None = context.meta.get(_PROGRAM)
+    if program == []:
+        raise UsageError("no command after --: give one, as in `-- python train.py`")
+    return program or []
