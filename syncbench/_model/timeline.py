@@ -1,0 +1,57 @@
+"""A timeline of bounded size, however many kernels and waits there were."""
+
+from collections.abc import Iterable
+
+from syncbench._record.result import Span, Timeline
+
+STEPS_SHOWN = 3
+_MOST_SPANS = 1000
+"""In each lane: about one for each pixel of a plot."""
+
+Interval = tuple[float, float]
+
+
+def union(intervals: Iterable[Interval]) -> list[Interval]:
+    """The same time, as sorted and disjoint intervals."""
+    merged: list[Interval] = []
+    for start, end in sorted(intervals):
+        if not merged or start > merged[-1][1]:
+            merged.append((start, end))
+        elif end > merged[-1][1]:
+            merged[-1] = (merged[-1][0], end)
+    return merged
+
+
+def timeline(
+    host_end_us: float, waits: Iterable[Span], work: Iterable[Interval], steps: Iterable[Span]
+) -> Timeline:
+    longest_waits = sorted(waits, key=lambda wait: wait.start_us - wait.end_us)[:_MOST_SPANS]
+    return Timeline(
+        host_end_us=round(host_end_us, 3),
+        waits=[_rounded(wait) for wait in sorted(longest_waits, key=lambda wait: wait.start_us)],
+        device=[_rounded(Span(*interval)) for interval in _coarsened(union(work))],
+        steps=[_rounded(step) for step in steps],
+    )
+
+
+def _coarsened(busy: list[Interval]) -> list[Interval]:
+    """Push together the work that starts within one pixel.
+
+    Its length is kept. To fill the gaps instead would show a device that a slow host leaves mostly idle
+    as one that is always busy.
+    """
+    if len(busy) <= _MOST_SPANS:
+        return busy
+    pixel_us = (busy[-1][1] - busy[0][0]) / _MOST_SPANS
+    packed = [busy[0]]
+    for start, end in busy[1:]:
+        packed_start, packed_end = packed[-1]
+        if start - packed_start < pixel_us:
+            packed[-1] = (packed_start, packed_end + end - start)
+        else:
+            packed.append((start, end))
+    return packed
+
+
+def _rounded(span: Span) -> Span:
+    return Span(round(span.start_us, 3), round(span.end_us, 3), span.label)
