@@ -41,6 +41,8 @@ class Session:
         self.locator = Locator(working_directory or Path.cwd())
         self.wants_launches = False
         """Launches, event records and stream waits cost time to describe, and only a few steps need them."""
+        self.wants_operators = False
+        """Whether `cuda` traces backward syncs to their operators and forward lines, which costs time."""
         self.notes: list[str] = []
         # Replaced whole, never changed in place, so that emitting needs no lock.
         self._listeners: tuple[Listener, ...] = ()

@@ -1,0 +1,106 @@
+"""The `cuda` backend: torch's sync debug mode, and patches for the waits that it misses."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Literal
+
+import torch
+
+from syncbench._capture.session import Session, rules, thread_rules
+from syncbench._cuda import backward, bytecode, naming, work
+from syncbench._cuda.bare_calls import warnings_from_bare_calls
+from syncbench._cuda.copies import watched_copies
+from syncbench._cuda.debug_mode import DebugMode
+from syncbench._cuda.fences import Scope, watched_fences
+from syncbench._record.events import Kind
+
+_PLUMBING = tuple(os.path.dirname(file) + os.sep for file in (__file__, torch.__file__))
+
+
+class _ThreadState(threading.local):
+    download: bytecode.Position | None = None
+    """Where the thread's latest wait was, if it was a `non_blocking` download."""
+
+
+class CudaBackend:
+    name: Literal["cuda", "sim"] = "cuda"
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._thread = _ThreadState()
+        self._other_uses = 0
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        """Leaves CUDA uninitialised: the program may yet choose its devices, or fork."""
+        debug_mode = DebugMode(self._warned)
+        with ExitStack() as stack:
+            stack.enter_context(debug_mode.installed())
+            stack.enter_context(warnings_from_bare_calls())
+            stack.enter_context(watched_fences(self._fenced, debug_mode.muted))
+            stack.enter_context(watched_copies(self._downloaded))
+            stack.enter_context(backward.watched_passes())
+            if self.session.wants_operators:
+                stack.enter_context(backward.traced_origins(self.session.locator))
+            if getattr(sys.flags, "context_aware_warnings", False):
+                self.session.note(
+                    "Syncs inside warnings.catch_warnings() may be missed. "
+                    "Set PYTHON_CONTEXT_AWARE_WARNINGS=0 to count them."
+                )
+            yield
+
+    def queue_work(self, ms: float) -> None:
+        self._other_uses += 1
+        work.queue_work(ms)
+
+    def device_uses(self) -> int:
+        """Allocations and waits. Work that is all in place leaves no mark on a real GPU."""
+        if not torch.cuda.is_initialized():
+            return self._other_uses
+        statistics = map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count()))
+        allocations: int = sum(device["allocation"]["all"]["allocated"] for device in statistics)
+        if not allocations:  # some allocators keep no count, so use cannot be ruled out
+            self._other_uses += 1
+        return allocations + self._other_uses
+
+    def _warned(self, frame: FrameType) -> None:
+        name, download = naming.name_of_sync(frame), self._thread.download
+        # The download has drained the stream, so a fence right behind it is the same wait.
+        if download and name == naming.STREAM_FENCE:
+            self._thread.download = None
+            if bytecode.follows_at_once(download, bytecode.position_of(frame, _PLUMBING)):
+                return
+        self._report(*name, frame)
+
+    def _fenced(self, op: str, scope: Scope) -> None:
+        self._report("explicit", op, sys._getframe(), scope)
+
+    def _downloaded(self, op: str) -> None:
+        self._report("download", op, sys._getframe())
+        self._thread.download = bytecode.position_of(sys._getframe(), _PLUMBING)
+
+    def _report(
+        self, kind: Kind, op: str | None, frame: FrameType, scope: Scope | Literal["stream"] = "stream"
+    ) -> None:
+        self._thread.download = None
+        self._other_uses += 1
+        locator, running = self.session.locator, backward.current_pass()
+        stack = locator.raw_stack(frame)
+        if running is None:
+            self.session.wait(kind, op, place=locator.resolve(stack), scope=scope)
+            return
+        is_autograd_thread = running.thread != threading.get_ident()
+        if is_autograd_thread:
+            stack += locator.raw_stack(running.frame)
+        if backward.is_engine(frame):
+            kind, op = naming.UNKNOWN
+            if running.origins:
+                op, forward_stack = running.origins.popleft()
+                stack = forward_stack or stack
+        has_own_rules = rules.forbidden or rules.allowed or rules.unobserved
+        with thread_rules(**(running.rules if is_autograd_thread and not has_own_rules else {})):
+            self.session.wait(kind, op, place=locator.resolve(stack), scope=scope, in_backward=True)

@@ -1,0 +1,100 @@
+"""Syncs in the backward pass, which CUDA runs on threads of its own.
+
+A sync in a built-in formula is warned of once the pass is over, on the thread that started it. One in
+a hook or a custom function is warned of at once, on a thread that has neither the program's stack nor
+its `no_sync()` and `allow()`. So each pass carries those along.
+"""
+
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+
+from syncbench._capture.patches import patched
+from syncbench._capture.session import rules
+from syncbench._capture.sites import Locator, RawStack
+
+_KEY = "syncbench_backward"
+_internals: Any = torch._C
+
+
+@dataclass(slots=True)
+class Pass:
+    """One call of `backward()` or `grad()`."""
+
+    frame: FrameType
+    thread: int
+    rules: dict[str, Any]
+    origins: deque[tuple[str, RawStack]] = field(default_factory=deque)
+    """The node and forward stack of each sync that is yet to be warned of, if those are traced."""
+
+
+def current_pass() -> Pass | None:
+    """torch hands its thread-local objects on to the threads that work for the pass."""
+    return _internals._get_obj_in_tls(_KEY) if _internals._is_key_in_tls(_KEY) else None
+
+
+def is_engine(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_engine_run_backward"
+
+
+@contextmanager
+def watched_passes() -> Iterator[None]:
+    run_backward = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+    # Torch 2.11 cannot remove an entry. It leaves one of its own behind in the same way.
+    forget = getattr(_internals, "_remove_obj_from_tls", lambda key: _internals._stash_obj_in_tls(key, None))
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if current_pass():  # reentrant checkpointing: the outer pass leads to the program
+            return run_backward(*args, **kwargs)
+        _internals._stash_obj_in_tls(_KEY, Pass(sys._getframe(1), threading.get_ident(), dict(vars(rules))))
+        try:
+            return run_backward(*args, **kwargs)
+        finally:
+            forget(_KEY)
+
+    with patched(torch.autograd, "_engine_run_backward", run):
+        yield
+
+
+class _ForwardStack(list[str]):
+    """Anomaly mode wants a list of lines, which it prints if the node fails."""
+
+    def __init__(self, stack: RawStack) -> None:
+        super().__init__(f'  File "{code.co_filename}", line {line}\n' for code, line in reversed(stack))
+        self.stack = stack
+
+
+@contextmanager
+def traced_origins(locator: Locator) -> Iterator[None]:
+    """Fill in `Pass.origins`. This slows every operator, and some of that lasts until the process ends.
+
+    Anomaly mode notes each node's forward stack, and torch's GPU tracer calls back during a wait, while
+    the node is still running.
+    """
+    import torch.fx.traceback
+    from torch.cuda._gpu_trace import StreamSynchronizationCallbacks
+
+    def waiting(stream: int) -> None:
+        node, running = _internals._current_autograd_node(), current_pass()
+        python = sys._getframe(1).f_back
+        if node and running and (python is None or is_engine(python)):
+            stack = getattr(node.metadata.get("traceback_"), "stack", ())
+            running.origins.append((node.name(), stack))
+
+    def forward_stack() -> list[str]:
+        return _ForwardStack(locator.raw_stack(sys._getframe().f_back))
+
+    with ExitStack() as stack:
+        _internals._activate_gpu_trace()
+        StreamSynchronizationCallbacks.add_callback(waiting)
+        stack.callback(StreamSynchronizationCallbacks.callback_list.remove, waiting)
+        stack.enter_context(patched(torch.fx.traceback, "format_stack", forward_stack))
+        stack.enter_context(torch.autograd.set_detect_anomaly(True, check_nan=False))
+        yield

@@ -1,0 +1,114 @@
+"""`non_blocking` downloads that block all the same. Sync debug mode is silent on them.
+
+CUDA finishes a copy into pageable memory before the call returns.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from syncbench._capture.patches import patched
+
+
+def is_staged(target: Tensor, source: Tensor) -> bool:
+    """Whether torch downloads into a pageable temporary of its own, and copies from there to `target`.
+
+    It does unless `target` is contiguous, or one `memcpy` serves: same dtype, same layout, no gaps.
+    """
+    if target.is_contiguous():
+        return False
+    if target.dtype != source.dtype:
+        return True
+    layout = zip(target.stride(), source.expand_as(target).stride(), target.shape, strict=True)
+    expected = 1
+    for target_stride, source_stride, size in sorted(layout):
+        if size > 1 and not target_stride == source_stride == expected:
+            return True
+        expected *= size
+    return False
+
+
+def _blocks(target: object, source: object) -> bool:
+    if not (isinstance(target, Tensor) and isinstance(source, Tensor)):
+        return False
+    with torch._C.DisableTorchFunction():
+        if not (source.is_cuda and target.is_cpu and _is_plain(target) and _is_plain(source)):
+            return False
+        return target.numel() > 0 and (not target.is_pinned() or is_staged(target, source))
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Fake tensors and wrapper subclasses hold no data themselves."""
+    is_wrapper = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    return tensor.layout == torch.strided and not (is_wrapper or tensor.is_nested)
+
+
+class _OnInstances:
+    """A method that the class still shows as the original.
+
+    `__torch_function__` handlers and torch.compile know a method by the object on the class.
+    """
+
+    def __init__(self, original: object, replacement: Callable[..., Any]) -> None:
+        self._original = original
+        self._replacement = replacement
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self._original if instance is None else MethodType(self._replacement, instance)
+
+
+@contextmanager
+def watched_copies(downloaded: Callable[[str], None]) -> Iterator[None]:
+    """Call `downloaded` with the operator's name after each such download."""
+    tensor_copy, tensor_to = Tensor.copy_, Tensor.to
+    storage_copy, foreach_copy = torch.UntypedStorage.copy_, torch._foreach_copy_
+
+    def copy_(tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        result = tensor_copy(tensor, *args, **kwargs)
+        if _is_non_blocking(args, kwargs) and _blocks(tensor, _source(args, kwargs)):
+            downloaded("copy_")
+        return result
+
+    def to(tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        result: Tensor = tensor_to(tensor, *args, **kwargs)
+        if _is_non_blocking(args, kwargs) and _blocks(result, tensor):
+            downloaded("to")
+        return result
+
+    def copy_storage(storage: torch.UntypedStorage, /, *args: Any, **kwargs: Any) -> Any:
+        result = storage_copy(storage, *args, **kwargs)
+        devices = _source(args, kwargs).device.type, storage.device.type
+        is_download = devices == ("cuda", "cpu") and storage.nbytes() > 0
+        if is_download and _is_non_blocking(args, kwargs) and not storage.is_pinned():
+            downloaded("copy_")
+        return result
+
+    def _foreach_copy_(self: Any, src: Any, non_blocking: bool = False) -> Any:
+        result = foreach_copy(self, src, non_blocking)
+        if non_blocking:
+            for target, source in zip(self, src, strict=True):
+                if _blocks(target, source):
+                    downloaded("_foreach_copy_")
+        return result
+
+    with ExitStack() as stack:
+        stack.enter_context(patched(Tensor, "copy_", _OnInstances(tensor_copy, copy_)))
+        stack.enter_context(patched(Tensor, "to", _OnInstances(tensor_to, to)))
+        stack.enter_context(patched(torch.UntypedStorage, "copy_", copy_storage))
+        stack.enter_context(patched(torch, "_foreach_copy_", _foreach_copy_))
+        yield
+
+
+def _is_non_blocking(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """In every signature, `non_blocking` is the first bool after the first argument."""
+    if len(args) < 2:
+        return bool(kwargs) and bool(kwargs.get("non_blocking"))
+    return next((flag for flag in args[1:] if isinstance(flag, bool)), bool(kwargs.get("non_blocking")))
+
+
+def _source(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[0] if args else kwargs.get("src", kwargs.get("other"))

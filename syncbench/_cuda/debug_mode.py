@@ -1,0 +1,65 @@
+"""Keeping torch's sync debug mode at "warn", while the program has a mode of its own."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+
+import torch
+
+from syncbench._capture.patches import patched
+from syncbench._cuda.warning_tap import WarningTap
+
+WARNING = "called a synchronizing CUDA operation"
+_PROTOTYPE_NOTICE = "Synchronization debug mode is a prototype"
+_OFF, _WARN, _ERROR = 0, 1, 2
+_OUR_FOLDER = os.path.dirname(__file__) + os.sep
+
+
+class DebugMode:
+    """Calls `warned` with the innermost frame for each sync that torch's debug mode sees."""
+
+    def __init__(self, warned: Callable[[FrameType], None]) -> None:
+        self._warned = warned
+        self._tap = WarningTap(WARNING, self._heard)
+        self._programs_mode = _OFF
+        self._thread = threading.local()
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        set_mode = torch._C._cuda_set_sync_debug_mode
+        self._programs_mode = torch._C._cuda_get_sync_debug_mode()
+
+        def set_programs_mode(mode: int) -> None:
+            if not isinstance(mode, int) or mode not in (_OFF, _WARN, _ERROR):
+                set_mode(mode)  # for torch's own error
+            self._programs_mode = mode
+
+        with WarningTap(_PROTOTYPE_NOTICE, lambda frame: None).installed():
+            set_mode(_WARN)
+        with ExitStack() as stack:
+            stack.enter_context(self._tap.installed())
+            stack.callback(lambda: set_mode(self._programs_mode))
+            stack.enter_context(patched(torch._C, "_cuda_set_sync_debug_mode", set_programs_mode))
+            stack.enter_context(patched(torch._C, "_cuda_get_sync_debug_mode", lambda: self._programs_mode))
+            yield
+
+    @contextmanager
+    def muted(self) -> Iterator[None]:
+        """For a wait that is reported another way, in case that some release warns of it too."""
+        self._thread.is_muted = True
+        try:
+            yield
+        finally:
+            self._thread.is_muted = False
+
+    def _heard(self, frame: FrameType) -> None:
+        if not getattr(self._thread, "is_muted", False):
+            self._warned(frame)
+        if self._programs_mode == _ERROR:
+            raise RuntimeError(WARNING)
+        if self._programs_mode == _WARN:
+            while frame.f_back and frame.f_code.co_filename.startswith(_OUR_FOLDER):
+                frame = frame.f_back
+            self._tap.pass_on(frame)

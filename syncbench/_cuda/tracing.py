@@ -1,0 +1,33 @@
+"""The profiler pass: a trace with named ranges, for Perfetto and for Nsight Systems."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from syncbench._capture.session import thread_rules
+
+
+@contextmanager
+def traced(path: Path) -> Iterator[None]:
+    """Profile the block, and save a Chrome trace at `path` unless the block raises."""
+    profiler = torch.profiler.profile(activities=torch.profiler.supported_activities(), acc_events=True)
+    # The profiler drains the device as it stops, and that sync is not the program's.
+    with thread_rules(unobserved=True):
+        profiler.start()
+    try:
+        yield
+    finally:
+        with thread_rules(unobserved=True):
+            profiler.stop()
+    profiler.export_chrome_trace(str(path))
+
+
+@contextmanager
+def named_range(name: str) -> Iterator[None]:
+    """Name the block both for torch's profiler and for NVTX."""
+    import nvtx  # a profiled program's environment need not have it
+
+    with torch.profiler.record_function(name), nvtx.annotate(name, domain="syncbench"):
+        yield
