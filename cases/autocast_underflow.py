@@ -178,8 +178,8 @@ def _fp32_gradient(update: Update) -> Tensor:
     return _joined(torch.autograd.grad(update.loss(), list(update.adapter.parameters())))
 
 
-def _joined(gradients: Sequence[Any]) -> Tensor:
-    return torch.cat([gradient.cpu().flatten() for gradient in gradients]).double()
+def _joined(parts: Sequence[Any]) -> Tensor:
+    return torch.cat([part.cpu().flatten() for part in parts]).double()
 
 
 VARIANTS = [before, scaled, after]
@@ -192,7 +192,7 @@ EXPECTED_FAILURES = {"before": ["gradients_survive"]}
 CountSyncs = Callable[[Callable[[], object]], int]
 
 
-def tables(device: str, count_syncs: CountSyncs) -> list[dict[str, object]]:
+def schemes(device: str, count_syncs: CountSyncs) -> dict[str, object]:
     rows = []
     for name, scheme in SCHEMES.items():
         for precision, variant in PRECISIONS.items():
@@ -201,10 +201,10 @@ def tables(device: str, count_syncs: CountSyncs) -> list[dict[str, object]]:
                 [name, precision, f"{lost:.1%}", f"{error:.2%}", count_syncs(variant(device, scheme))]
             )
     columns = ["weights", "autocast", "gradient entries lost", "error against fp32", "syncs per update"]
-    return [{"title": "Does the quantization scheme matter?", "columns": columns, "rows": rows}]
+    return {"title": "Does the quantization scheme matter?", "columns": columns, "rows": rows}
 
 
-def figures(device: str, count_syncs: CountSyncs) -> list[dict[str, object]]:
+def gradients(device: str, count_syncs: CountSyncs) -> dict[str, object]:
     edges = torch.logspace(-11, -2, 37, dtype=torch.float64)
 
     def histogram(label: str, gradient: Tensor) -> dict[str, object]:
@@ -236,10 +236,10 @@ def figures(device: str, count_syncs: CountSyncs) -> list[dict[str, object]]:
         "log_x": True,
         "x_marks": {f"fp16's smallest, {SMALLEST_FP16:.2e}": SMALLEST_FP16},
     }
-    return [
-        {
-            "name": "gradients",
-            "title": "Gradient magnitudes",
-            "panels": [{"title": title, "series": series, **axes} for title, series in panels.items()],
-        }
-    ]
+    return {
+        "title": "Gradient magnitudes",
+        "panels": [{"title": title, "series": series, **axes} for title, series in panels.items()],
+    }
+
+
+EXHIBITS = [schemes, gradients]

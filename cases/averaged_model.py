@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, get_swa_multi_avg_fn
 
 DECAY = 0.9
-QUEUED_MS = 20  # stands for the training step that the device is still working on
+QUEUED_MS = 5  # stands for the training step that the device is still working on
 
 
 # The problem

@@ -212,45 +212,44 @@ EXPECTED_FAILURES = {"before": [*(check.__name__ for check in CHECKS), "same_out
 
 # The plots
 
+CountSyncs = Callable[[Callable[[], object]], int]
 
-def figures(device: str, count_syncs: Callable[[Callable[[], object]], int]) -> list[dict[str, object]]:
-    def started(loop: Loop, accumulation: int, updates: int) -> tuple[Training, Iterator[None]]:
-        training, data = Training(device), micro_batches(device, even_split(accumulation), updates * BATCH)
-        return training, loop(training, data, accumulation)
 
-    def syncs_per_update(loop: Loop, accumulation: int) -> float:
-        _, updates = started(loop, accumulation, 3)
-        return count_syncs(lambda: list(islice(updates, 2))) / 2
+def syncs_by_accumulation(device: str, count_syncs: CountSyncs) -> dict[str, object]:
+    def syncs_per_update(loop: Loop, accumulation: int) -> int:
+        updates = loop(Training(device), micro_batches(device, even_split(accumulation), BATCH), accumulation)
+        return count_syncs(lambda: next(updates))
 
-    def loss_curve(loop: Loop, accumulation: int) -> dict[str, object]:
-        training, updates = started(loop, accumulation, LOG_EVERY)
-        list(updates)
+    factors = [1, 2, 4, 8, 16]
+    series = [
+        {"label": name, "x": factors, "y": [syncs_per_update(loop, factor) for factor in factors]}
+        for name, loop in (("before", count_micro_batches), ("after", count_updates))
+    ]
+    panel = {"x_label": "accumulation (micro-batches per update)", "y_label": "syncs", "series": series}
+    return {"title": "Syncs per update, between log points", "panels": [panel]}
+
+
+def loss_curves(device: str, count_syncs: CountSyncs) -> dict[str, object]:
+    def curve(loop: Loop, accumulation: int) -> dict[str, object]:
+        training = Training(device)
+        list(loop(training, micro_batches(device, even_split(accumulation), 16 * BATCH), accumulation))
         counters, losses = zip(*training.log, strict=True)
         return {"label": f"{BATCH // accumulation} × {accumulation}", "x": counters, "y": losses}
 
-    factors = [1, 2, 4, 8, 16]
-    syncs = {
-        "x_label": "micro-batches per update",
-        "y_label": "syncs per update",
-        "series": [
-            {"label": name, "x": factors, "y": [syncs_per_update(loop, factor) for factor in factors]}
-            for name, loop in (("before", count_micro_batches), ("after", count_updates))
-        ],
-    }
-    losses = [
+    panels = [
         {
             "title": title,
             "x_label": x_label,
             "y_label": "loss",
             "log_y": True,
-            "series": [loss_curve(loop, accumulation) for accumulation in (8, 2, 1)],
+            "series": [curve(loop, accumulation) for accumulation in (1, 2, 8)],
         }
         for title, x_label, loop in (
             ("before: three different runs", "steps (micro-batches)", count_micro_batches),
-            ("after: one run, three times", "updates", count_updates),
+            ("after: the three curves coincide", "updates", count_updates),
         )
     ]
-    return [
-        {"name": "accumulation", "title": "Syncs per update, between log points", "panels": [syncs]},
-        {"name": "loss", "title": "The same samples, as micro-batch size × accumulation", "panels": losses},
-    ]
+    return {"title": "Loss on the same samples, by micro-batch size × accumulation", "panels": panels}
+
+
+EXHIBITS = [syncs_by_accumulation, loss_curves]

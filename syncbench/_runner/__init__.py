@@ -1,1 +1,1 @@
-"""Running cases: their variants, their checks and their timing."""
+"""Running cases: each variant's counted steps, its checks, and its times."""

@@ -1,0 +1,69 @@
+"""What becomes of an exception from a case's code: the user's traceback, and one line for the result."""
+
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from syncbench._errors import UsageError
+from syncbench._secrets import redact_text
+
+_OUR_FOLDER = Path(__file__).resolve().parents[1]
+_LONGEST_LINE = 300
+
+USERS_ERRORS = (Exception, SystemExit)
+
+
+class DefinitionError(UsageError):
+    """A case file runs, but what it defines is no case."""
+
+
+class NoStepError(Exception):
+    """A variant returned something that cannot be called."""
+
+
+@dataclass
+class Attempt:
+    """A block of the user's code. If it raises, the traceback is shown and the other work goes on."""
+
+    case: str
+    doing: str
+    failure: str | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        if not isinstance(error, USERS_ERRORS) or isinstance(error, DefinitionError):
+            return False
+        if isinstance(error, NoStepError):
+            self.failure = str(error)
+        else:
+            self.failure = f"{self.doing} raised {describe(error)}"
+            print(f"{self.case}: {self.doing} raised\n{_users_traceback(error)}", file=sys.stderr)
+        return True
+
+
+def describe(error: BaseException) -> str:
+    return one_line(f"{type(error).__name__}: {error}".removesuffix(": "))
+
+
+def one_line(text: str) -> str:
+    """Text from a case, made fit for a report that will be published."""
+    line = " ".join(redact_text(text).split())
+    return line if len(line) <= _LONGEST_LINE else f"{line[: _LONGEST_LINE - 3]}..."
+
+
+def _users_traceback(error: BaseException) -> str:
+    whole = traceback.TracebackException.from_exception(error)
+    part: traceback.TracebackException | None = whole
+    while part:
+        part.stack[:] = [frame for frame in part.stack if not _is_ours(frame.filename)]
+        part = part.__cause__ or part.__context__
+    return "".join(whole.format())
+
+
+def _is_ours(filename: str) -> bool:
+    path = Path(filename).resolve()
+    return path.is_relative_to(_OUR_FOLDER) and path.parent != _OUR_FOLDER / "cases"

@@ -1,0 +1,72 @@
+"""Keeping what a step returned, as plain containers that later steps cannot change."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Mapping
+from enum import Enum
+from typing import Any
+
+import numpy
+import torch
+
+
+@dataclasses.dataclass(frozen=True)
+class Opaque:
+    """Stands for an object that has no value to compare, such as a CUDA event."""
+
+    type_name: str
+
+
+def snapshot(value: object, keep: Callable[[torch.Tensor], torch.Tensor] = torch.clone) -> Any:
+    """A copy made of dicts, lists, dense tensors and constants. `keep` copies one tensor."""
+
+    def copy(value: Any, parents: tuple[int, ...]) -> Any:
+        if isinstance(value, torch.Tensor) and not value.is_nested:
+            return keep(_dense(value.detach()))
+        if isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biufc":
+            return torch.from_numpy(numpy.array(value, order="C"))
+        if isinstance(value, Enum):  # each variant has its own copy of the file's classes
+            return value.name
+        if value is None or isinstance(value, int | float | complex | str | bytes | Opaque):
+            return value
+        if id(value) in parents:
+            return Opaque("cycle")
+        parents = (*parents, id(value))
+        match _contents(value):
+            case dict(items):
+                return {_key(key): copy(item, parents) for key, item in items.items()}
+            case list(items):
+                return [copy(item, parents) for item in items]
+        if type(value).__eq__ is object.__eq__ and not isinstance(value, torch.dtype):
+            return Opaque(type(value).__name__)
+        return value.copy() if isinstance(value, set | bytearray) else value
+
+    return copy(value, ())
+
+
+def _contents(value: Any) -> dict[Any, Any] | list[Any] | None:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple | deque | range):
+        return list(value)
+    if isinstance(value, torch.Tensor):
+        return list(value.unbind())
+    if isinstance(value, numpy.ndarray):
+        return list(value.flat)
+    if isinstance(value, type | torch.Event | torch.cuda.Event | torch.Stream):
+        return None
+    if callable(getattr(value, "state_dict", None)):
+        return dict(value.state_dict())
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return dict(getattr(value, "__dict__", {})) or None
+
+
+def _key(key: object) -> object:
+    return key if isinstance(key, int | str) and not isinstance(key, Enum) else repr(key)
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    return tensor if tensor.layout == torch.strided else tensor.to_dense()
