@@ -64,13 +64,19 @@ def resolve(name: str) -> Literal["cuda", "sim"]:
 
 
 @contextmanager
-def running(name: str, *, gpu: str | None = None, working_directory: Path | None = None) -> Iterator[Backend]:
+def running(
+    name: str, *, gpu: str | None = None, working_directory: Path | None = None, operators: bool = False
+) -> Iterator[Backend]:
     """Switch a backend on, or join the one that is on already. The last to leave switches it off."""
     global _active, _entries
+    import torch  # noqa: F401  # first, because under `profile` this import starts a backend
+
     with _lock:
         resolved = resolve(name)
         if _active is None:
-            backend = _create(resolved, Session(working_directory), gpu)
+            session = Session(working_directory)
+            session.wants_operators = operators
+            backend = _create(resolved, session, gpu)
             _activation.enter_context(backend.activated())
             _active = backend
         backend = _active
@@ -83,6 +89,18 @@ def running(name: str, *, gpu: str | None = None, working_directory: Path | None
             if not _entries:
                 _active = None
                 _activation.close()
+
+
+@contextmanager
+def unhooked(backend: Backend) -> Iterator[None]:
+    """Take the running backend's hooks out of torch for a while, to time code without their cost."""
+    with _lock:
+        _activation.close()
+    try:
+        yield
+    finally:
+        with _lock:
+            _activation.enter_context(backend.activated())
 
 
 def _create(name: Literal["cuda", "sim"], session: Session, gpu: str | None) -> Backend:

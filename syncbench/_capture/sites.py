@@ -8,6 +8,7 @@ from types import CodeType, FrameType
 from syncbench._capture import paths
 from syncbench._capture.statements import statement_at
 from syncbench._record.events import Location
+from syncbench._secrets import redact_source
 
 _THIN_WRAPPERS = (
     "torch/_jit_internal.py",  # only picks one of two functions in functional.py, as for torch.unique
@@ -100,7 +101,7 @@ class Locator:
     def _with_statement(self, code: CodeType, line: int) -> Location:
         return replace(
             self._location(code, line),
-            statement=statement_at(code.co_filename, line),
+            statement=redact_source(statement_at(code.co_filename, line)),
             repository_path=self._files[code.co_filename].repository_path,
         )
 

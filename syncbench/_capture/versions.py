@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 
 from syncbench._capture import paths
 
@@ -26,3 +27,15 @@ def _installed_version(name: str) -> str | None:
     except metadata.PackageNotFoundError:  # the distribution has another name than its package
         distributions = metadata.packages_distributions().get(name)
         return metadata.version(distributions[0]) if distributions else None
+
+
+def libraries_that_use_torch() -> set[str]:
+    """The imported packages that could gain a site in a later release."""
+    torch = sys.modules["torch"]
+    # The plain lookup, because a lazy module would load on any other.
+    modules = ((name, module) for name, module in list(sys.modules.items()) if isinstance(module, ModuleType))
+    return {
+        name.partition(".")[0]
+        for name, module in modules
+        if object.__getattribute__(module, "__dict__").get("torch") is torch
+    }

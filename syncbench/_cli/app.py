@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import signal
 import sys
 from typing import Annotated
 
@@ -54,6 +55,7 @@ for _name in ("run", "profile", "trace", "compare", "check", "report", "selfchec
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind as for Ctrl-C, so that clean-ups run
     try:
         app(prog_name="syncbench")
     except UsageError as error:

@@ -1,0 +1,135 @@
+"""The file in which a profiled process writes what happens, as it happens, so that a crash loses nothing.
+
+Each line is a JSON pair: the name of a class here or in `events`, and its fields. Only the syncbench
+that started the program reads it, so the format may change freely.
+"""
+
+import dataclasses
+import json
+import os
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from syncbench._record.events import Event, Launch, Source, Sync, Wait
+
+SETTINGS_VARIABLE = "SYNCBENCH_PROFILE"
+SUFFIX = ".journal"
+
+
+@dataclass(slots=True)
+class Settings:
+    """What `profile` tells each process, through the environment."""
+
+    folder: str
+    working_directory: str
+    backend: str
+    gpu: str | None
+    max_updates: int | None
+    operators: bool
+    is_child: bool = False
+    """A process that was itself recording started this one."""
+    rank: int | None = None
+    """That process's rank."""
+
+    def encode(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+
+@dataclass(slots=True)
+class Status:
+    """What is known of the process so far. The last one holds."""
+
+    source: Source
+    python: str
+    torch: str
+    is_child: bool
+    rank: int | None = None
+    is_rank: bool = False
+    """It is that rank's own process, not one of its workers."""
+    gpu: str | None = None
+    used_device: bool = False
+    libraries: dict[str, str] = field(default_factory=dict)
+    stopped_at_limit: bool = False
+    ended: bool = False
+    error: str | None = None
+    parameters_digest: str | None = None
+    skipped_on_device: list[int] | None = None
+    """Which `OptimizerStep`s, counted from 0, turned out to be skipped."""
+
+
+@dataclass(slots=True)
+class Refusal:
+    """The backend could not start."""
+
+    reason: str
+
+
+@dataclass(slots=True)
+class Backward:
+    pass
+
+
+@dataclass(slots=True)
+class OptimizerStep:
+    optimizer: int
+    skipped: bool | None
+    """None while only the device knows."""
+
+
+@dataclass(slots=True)
+class Window:
+    """Launches are recorded from here on, or no longer."""
+
+    is_open: bool
+
+
+Entry = Event | Status | Refusal | Backward | OptimizerStep | Window
+
+
+class Journal:
+    """One process's file. It is made on the first entry, since most forked workers never have one."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / f"{time.time_ns():020}-{os.getpid()}{SUFFIX}"
+        self._sync_numbers: dict[Sync, int] = {}
+        self._unwritten: list[str] = []
+        self._is_broken = False
+        self._lock = threading.RLock()
+
+    def write(self, entry: Entry) -> None:
+        fields = {name: getattr(entry, name) for name in entry.__dataclass_fields__}
+        with self._lock:
+            if isinstance(entry, Wait):
+                fields["sync"] = self._number_of(entry.sync)
+            self._unwritten.append(_line(type(entry).__name__, fields))
+            if not isinstance(entry, Launch):  # launches are many, and of no use without their step's end
+                self._flush()
+
+    def _number_of(self, sync: Sync) -> int:
+        """A sync with its stack is long, so it is written once and then goes by its number."""
+        number = self._sync_numbers.get(sync)
+        if number is None:
+            number = self._sync_numbers[sync] = len(self._sync_numbers)
+            self._unwritten.append(_line("Sync", sync))
+        return number
+
+    def _flush(self) -> None:
+        lines, self._unwritten = self._unwritten, []
+        if self._is_broken:
+            return
+        try:
+            # Opened each time, because programs close and reuse descriptors that they do not know of.
+            with open(self._path, "ab", buffering=1 << 16) as file:
+                file.write("".join(lines).encode())
+        except OSError:
+            # A full disk must not crash the program. The journal then lacks its end, so the run is partial.
+            self._is_broken = True
+
+
+def _line(name: str, fields: object) -> str:
+    return _encode([name, fields]) + "\n"
+
+
+_encode = json.JSONEncoder(default=dataclasses.asdict, separators=(",", ":")).encode

@@ -1,0 +1,88 @@
+"""What training left on the device. It is read when the program ends, so the loop gains no sync."""
+
+import ctypes
+import hashlib
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from syncbench._capture.session import thread_rules
+
+_LOOSE_FLAGS = 256
+
+
+class SkipFlags:
+    """The overflow flags of fused optimizer steps, which only the device has seen."""
+
+    def __init__(self) -> None:
+        self._loose: list[tuple[int, torch.Tensor]] = []
+        self._packed: list[tuple[list[int], torch.Tensor]] = []
+
+    def add(self, step: int, flag: torch.Tensor) -> None:
+        if len(self._loose) >= _LOOSE_FLAGS or (self._loose and self._loose[0][1].device != flag.device):
+            self._pack()
+        self._loose.append((step, flag))
+
+    def skipped_steps(self) -> list[int]:
+        self._pack()
+        with thread_rules(unobserved=True):
+            pairs = (zip(steps, flags.tolist(), strict=True) for steps, flags in self._packed)
+            return [step for pair in pairs for step, flag in pair if flag]
+
+    def _pack(self) -> None:
+        if self._loose:
+            with thread_rules(unobserved=True):
+                flags = torch.stack([flag.reshape(()) for _, flag in self._loose])
+            self._packed.append(([step for step, _ in self._loose], flags))
+            self._loose = []
+
+
+@dataclass
+class _Held:
+    optimizer: weakref.ref[Optimizer]
+    groups: list[dict[str, Any]]
+
+
+class Parameters:
+    """The parameters that optimizers hold. Those of a discarded one are hashed and let go."""
+
+    def __init__(self) -> None:
+        self._held: dict[int, _Held] = {}
+        self._digests: dict[int, bytes | None] = {}
+
+    def hold(self, optimizer: Optimizer, number: int) -> None:
+        if number not in self._held:
+            self._let_go([other for other, held in self._held.items() if held.optimizer() is None])
+        self._held[number] = _Held(weakref.ref(optimizer), optimizer.param_groups)
+
+    def digest(self) -> str | None:
+        """None without an optimizer, or if some parameter cannot be read."""
+        self._let_go(list(self._held))
+        digests = [digest for _, digest in sorted(self._digests.items()) if digest]
+        if not digests or len(digests) < len(self._digests):
+            return None
+        return hashlib.sha256(b"".join(digests)).hexdigest()
+
+    def _let_go(self, numbers: list[int]) -> None:
+        for number in numbers:
+            groups = self._held.pop(number).groups
+            with thread_rules(unobserved=True):
+                self._digests[number] = _digest([tensor for group in groups for tensor in group["params"]])
+
+
+def _digest(parameters: list[torch.Tensor]) -> bytes | None:
+    digest = hashlib.sha256()
+    for parameter in parameters:
+        tensor = parameter.detach()
+        tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor  # this rank's shard
+        if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_meta:
+            return None
+        if tensor.numel() and not tensor.untyped_storage().size():  # freed, as FSDP does
+            return None
+        tensor = tensor.cpu().contiguous()
+        digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
+        digest.update((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()))
+    return digest.digest()

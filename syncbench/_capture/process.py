@@ -1,0 +1,85 @@
+"""The life of one process of a profiled program, from `import torch` to its exit."""
+
+import atexit
+import json
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NoReturn
+
+from syncbench._capture import backends, journal
+from syncbench._capture.loop import LoopFinder
+from syncbench._capture.recorder import Recorder
+from syncbench._errors import ExitCode, UsageError
+from syncbench._record.events import Note
+
+_FORK_SAFE_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_OUTERMOST_FRAMES = ("<module>", "_run_module_as_main")
+_exit_at_once = os._exit
+
+
+def start() -> None:
+    """Switch the backend on until the process exits."""
+    if journal.SETTINGS_VARIABLE not in os.environ or backends.active():
+        return
+    settings = journal.Settings(**json.loads(os.environ[journal.SETTINGS_VARIABLE]))
+    hooks = ExitStack()
+    try:
+        backend = _start_backend(settings, hooks)
+    except UsageError as error:
+        if settings.is_child and settings.backend == "cuda":
+            return  # the program hid the GPU from one of its helpers
+        journal.Journal(Path(settings.folder)).write(journal.Refusal(str(error)))
+        _exit_at_once(ExitCode.BAD_INPUT)
+    settings.backend = backend.name
+    recorder = Recorder(settings, backend)
+    hooks.enter_context(backend.session.listening(recorder.event))
+    for note in backend.session.notes:
+        recorder.event(Note(text=note))
+    hooks.enter_context(LoopFinder(recorder).installed())
+
+    def finish() -> None:
+        with hooks:
+            recorder.finish(_uncaught_error())
+
+    def finish_forked(code: int) -> NoReturn:
+        try:
+            recorder.finish(f"exit code {code}" if code else None)
+        finally:
+            _exit_at_once(code)
+
+    def forked() -> None:
+        recorder.forked()
+        os._exit = finish_forked  # type: ignore[assignment]  # how a forked process normally ends
+
+    atexit.register(finish)  # the first to be registered runs last, after the program's own
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=forked)
+
+
+def _start_backend(settings: journal.Settings, hooks: ExitStack) -> backends.Backend:
+    # torch's usual look for a GPU starts the driver. The program could then neither fork nor choose GPUs.
+    was_unset = _FORK_SAFE_CHECK not in os.environ
+    os.environ.setdefault(_FORK_SAFE_CHECK, "1")
+    try:
+        return hooks.enter_context(
+            backends.running(
+                settings.backend,
+                gpu=settings.gpu,
+                working_directory=Path(settings.working_directory),
+                operators=settings.operators,
+            )
+        )
+    finally:
+        if was_unset:
+            del os.environ[_FORK_SAFE_CHECK]
+
+
+def _uncaught_error() -> str | None:
+    """The exception that is ending the process. A shell script around it may swallow the exit code."""
+    error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
+    # pytest leaves a test's exception there too, even an expected one.
+    if error is None or traceback is None or traceback.tb_frame.f_code.co_name not in _OUTERMOST_FRAMES:
+        return None
+    return ": ".join(filter(None, (type(error).__name__, str(error).strip().partition("\n")[0])))

@@ -1,0 +1,200 @@
+"""Writing one process's journal: the backend's events, the loop, and what is known of the process."""
+
+import os
+import platform
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import torch
+import torch.distributed as dist
+from torch.optim import Optimizer
+
+from syncbench._capture import journal
+from syncbench._capture.backends import Backend
+from syncbench._capture.outcome import Parameters, SkipFlags
+from syncbench._capture.versions import libraries_that_use_torch, library_versions
+from syncbench._record.events import Event, Launch, StepBasis, StepBegin, StepEnd, Wait
+
+_WINDOW_STEPS = 4
+_WINDOW_LAUNCHES = 50_000
+_BASES: tuple[StepBasis, ...] = get_args(StepBasis)
+
+
+class LimitReached(SystemExit):
+    """Ends the program at `--max-updates`. It unwinds as `sys.exit(0)` does, so clean-ups run."""
+
+
+class Recorder:
+    def __init__(self, settings: journal.Settings, backend: Backend) -> None:
+        self._settings = settings
+        self._backend = backend
+        self._reset()
+        if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "").isdigit():
+            rank = int(os.environ["RANK"])
+            self._status = replace(self._status, rank=rank, is_rank=rank != settings.rank)
+        self._tell_children()
+        self._write_status()
+        self._open_window()
+
+    def forked(self) -> None:
+        """Start afresh in the child of a fork."""
+        self._settings = replace(self._settings, is_child=True, rank=self._status.rank)
+        self._reset()
+        self._backend.session.wants_launches = False
+
+    def _reset(self) -> None:
+        settings = self._settings
+        self._journal = journal.Journal(Path(settings.folder))
+        self._status = journal.Status(
+            source=self._backend.name,
+            python=platform.python_version(),
+            torch=str(torch.__version__),
+            is_child=settings.is_child,
+            rank=settings.rank,
+        )
+        self._has_written_status = False
+        self._knows_process_group = _process_group_rank() is not None
+        self._device_uses = self._backend.device_uses()
+        self._site_files: set[str] = set()
+        self._parameters = Parameters()
+        self._skip_flags = SkipFlags()
+        self._steps = dict.fromkeys(_BASES, 0)
+        self._optimizer_steps = 0
+        self._trains = False
+        self._is_inside_update = False
+        self._round: set[int] = set()
+        self._previous_round: set[int] = set()
+        self._window_launches = 0
+
+    def event(self, event: Event) -> None:
+        if isinstance(event, Launch):
+            self._journal.write(event)
+            self._window_launches += 1
+            if self._window_launches >= _WINDOW_LAUNCHES:
+                self._close_window()
+            return
+        if isinstance(event, Wait) and event.sync.file:
+            self._site_files.add(event.sync.file)
+        if isinstance(event, StepEnd):
+            self._end_step(event.basis, event)
+            self._stop_at_limit("marked")
+        else:
+            self._write(event)
+
+    def optimizer_made(self) -> None:
+        self._trains = True
+
+    def module_begins(self) -> None:
+        if not self._steps["update"]:
+            if not self._trains:
+                self._stop_at_limit("module")
+            self._write(StepBegin(basis="module"))
+
+    def module_ended(self) -> None:
+        if not self._steps["update"]:
+            self._end_step("module", StepEnd(basis="module"))
+
+    def training(self) -> None:
+        if not self._is_inside_update:
+            # Stopping here, and not at the last update's end, lets that update log and save.
+            if self._round >= self._previous_round:
+                self._stop_at_limit("update")
+            self._is_inside_update = True
+            self._write(StepBegin(basis="update"))
+
+    def backward(self) -> None:
+        self._trains = True
+        self._write(journal.Backward())
+
+    def stepped(self, optimizer: Optimizer, number: int, skipped: bool | torch.Tensor) -> None:
+        self._is_inside_update = False
+        self._parameters.hold(optimizer, number)
+        if isinstance(skipped, torch.Tensor):
+            self._skip_flags.add(self._optimizer_steps, skipped)
+        self._optimizer_steps += 1
+        entry = journal.OptimizerStep(number, skipped if isinstance(skipped, bool) else None)
+        # Several optimizers may share an update. This is a running guess; the reader has hindsight.
+        if number in self._round or not self._round:
+            self._previous_round, self._round = self._round, {number}
+            self._end_step("update", entry)
+        else:
+            self._round.add(number)
+            self._write(entry)
+
+    def finish(self, error: str | None) -> None:
+        if not self._has_written_status:
+            return
+        status = self._status
+        status.error = error
+        status.libraries = library_versions([*self._site_files, *libraries_that_use_torch()])
+        self._look_around()
+        self._write_status()  # in case the device is past reading
+        if error is None:
+            status.skipped_on_device = self._skip_flags.skipped_steps()
+            status.parameters_digest = self._parameters.digest()
+        status.ended = True
+        self._write_status()
+
+    def _end_step(self, basis: StepBasis, entry: journal.Entry) -> None:
+        """Launches are kept for the few steps after the first, of the best notion of a step so far."""
+        self._steps[basis] += 1
+        is_best = basis == self._best_basis()
+        if is_best and self._steps[basis] == 1:
+            self._open_window()
+        self._write(entry)
+        if is_best and self._steps[basis] == 1 + _WINDOW_STEPS:
+            self._close_window()
+
+    def _best_basis(self) -> StepBasis | None:
+        return next((basis for basis in _BASES if self._steps[basis]), None)
+
+    def _stop_at_limit(self, basis: StepBasis) -> None:
+        limit = self._settings.max_updates
+        if limit is None or self._steps[basis] < limit or basis != self._best_basis():
+            return
+        if basis != "module" or self._status.used_device:  # a data loader's worker calls modules too
+            self._status.stopped_at_limit = True
+            self._write_status()
+            raise LimitReached(0)
+
+    def _open_window(self) -> None:
+        if self._backend.name == "sim":
+            self._backend.session.wants_launches = True
+            self._window_launches = 0
+            self._journal.write(journal.Window(is_open=True))
+
+    def _close_window(self) -> None:
+        if self._backend.session.wants_launches:
+            self._backend.session.wants_launches = False
+            self._journal.write(journal.Window(is_open=False))
+
+    def _write(self, entry: journal.Entry) -> None:
+        if self._look_around() or not self._has_written_status:
+            self._write_status()
+        self._journal.write(entry)
+
+    def _write_status(self) -> None:
+        self._has_written_status = True
+        self._journal.write(self._status)
+
+    def _look_around(self) -> bool:
+        """Bring the status up to date, and say whether it changed."""
+        status, changed = self._status, False
+        if not self._knows_process_group and (rank := _process_group_rank()) is not None:
+            status.rank = rank
+            status.is_rank = self._knows_process_group = changed = True
+            self._tell_children()
+        if not status.used_device and self._backend.device_uses() > self._device_uses:
+            status.used_device = changed = True
+            if status.source == "cuda" and torch.cuda.is_initialized():
+                status.gpu = torch.cuda.get_device_name()
+        return changed
+
+    def _tell_children(self) -> None:
+        inherited = replace(self._settings, is_child=True, rank=self._status.rank)
+        os.environ[journal.SETTINGS_VARIABLE] = inherited.encode()
+
+
+def _process_group_rank() -> int | None:
+    return dist.get_rank() if dist.is_available() and dist.is_initialized() else None

@@ -1,0 +1,54 @@
+import shlex
+from typing import Annotated
+
+import typer
+
+from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, Timeout, program_of
+from syncbench._errors import ExitCode
+
+Operators = Annotated[
+    bool,
+    typer.Option(
+        "--operators",
+        help="On cuda, also find each sync's operator, and the forward line of a sync in backward. Slower.",
+    ),
+]
+
+
+def profile(
+    context: typer.Context,
+    backend: Backend = "auto",
+    out: Out = None,
+    gpu: Gpu = None,
+    max_updates: MaxUpdates = None,
+    timeout: Timeout = None,
+    operators: Operators = False,
+) -> None:
+    """List every sync of an unmodified program, by line.
+
+    Child processes, threads and ranks are followed.
+
+    \b
+    Examples:
+      syncbench profile -- python train.py --epochs 1
+      syncbench profile --max-updates 20 --out syncs -- accelerate launch train.py
+      syncbench profile -- torchrun --nproc-per-node 2 train.py
+    """
+    from syncbench._profile import program
+    from syncbench._record.result import FORMAT, Result
+    from syncbench._render.publish import prepare, publish
+
+    command = program_of(context)
+    program.require_command(command)
+    prepare(out)
+    run = program.profile(
+        command, backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout, operators=operators
+    )
+    result = Result(format=FORMAT, runs=[run])
+    if run.source == "sim":
+        limit = ["--max-updates", str(max_updates)] if max_updates else []
+        result.confirm_command = shlex.join(
+            ["syncbench", "profile", "--backend", "cuda", *limit, "--", *run.command]
+        )
+    publish(result, out)
+    raise typer.Exit(ExitCode.PROGRAM_FAILED if run.partial else ExitCode.FINE)

@@ -1,0 +1,113 @@
+"""Making one run of all the processes of a program."""
+
+import hashlib
+import platform
+import signal
+from collections import defaultdict
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from syncbench._capture.journal import Settings
+from syncbench._model.estimate import add_estimates
+from syncbench._model.gpus import gpu_profile
+from syncbench._profile.journals import Process
+from syncbench._profile.supervisor import Ending
+from syncbench._record.merge import as_rank, merge_processes, merge_ranks
+from syncbench._record.result import Environment, Run
+
+_LONGEST_ERROR = 300
+_STEP_NAMES = {"marked": "marked steps", "module": "module calls, as it had made no optimizer"}
+
+
+def assemble(processes: list[Process], settings: Settings) -> Run:
+    """Launchers and idle workers leave no mark: they add neither a rank nor steps."""
+    workers = [process for process in processes if process.run.used_device or process.status.is_rank]
+    workers = workers or processes
+    lowest_rank = min((p.status.rank for p in workers if p.status.rank is not None), default=0)
+    by_rank: defaultdict[int, list[Process]] = defaultdict(list)
+    for process in workers:
+        by_rank[lowest_rank if process.status.rank is None else process.status.rank].append(process)
+    run = merge_ranks([as_rank(_run_of_rank(own, settings), rank) for rank, own in by_rank.items()])
+    notes = dict.fromkeys([*run.notes, *(note for process in processes for note in process.run.notes)])
+    run.notes = list(notes)
+    run.environment = _environment(workers, settings)
+    run.parameters_digest = _digest([process for rank in sorted(by_rank) for process in by_rank[rank]])
+    if any(process.status.stopped_at_limit for process in processes):
+        steps = _STEP_NAMES.get(run.step_basis or "", "updates")
+        run.notes.append(f"--max-updates ended the program after {settings.max_updates} {steps}.")
+    if run.source == "cuda":
+        run.notes.append("Syncs were counted, not timed. For their cost, save a trace for `syncbench trace`.")
+    return run
+
+
+def failure(ending: Ending, processes: list[Process], hide: Callable[[str], str]) -> str | None:
+    """Why the record is partial, or None if it is whole. `hide` takes the secrets out of an error."""
+    if ending.stopped_by:
+        return f"the program was {ending.stopped_by}"
+    # A process that replaces itself with another program leaves two journals, and only the last one ends.
+    essential = [p for p in {p.pid: p for p in processes}.values() if _is_essential(p)]
+    essential.sort(key=lambda process: not process.status.is_rank)  # a launcher only repeats its ranks' news
+    for process in essential:
+        if process.status.error:
+            return f"{_name(process)} ended with {hide(process.status.error)[:_LONGEST_ERROR]}"
+    cut_short = next((process for process in essential if not process.status.ended), None)
+    if ending.exit_code < 0:
+        return f"the program was killed by {_signal_name(-ending.exit_code)}"
+    if cut_short and (cut_short.status.is_rank or not ending.exit_code):
+        return f"{_name(cut_short)} did not reach its end: it was killed, or called os._exit"
+    return f"the program exited with code {ending.exit_code}" if ending.exit_code else None
+
+
+def _is_essential(process: Process) -> bool:
+    """Programs routinely kill their helpers, such as the workers of a pool."""
+    return process.status.is_rank or not process.status.is_child or process.run.loop is not None
+
+
+def _name(process: Process) -> str:
+    if process.status.is_rank:
+        return f"rank {process.status.rank}"
+    return "a process of the program" if process.status.is_child else "the program"
+
+
+def _signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
+
+
+def _run_of_rank(processes: list[Process], settings: Settings) -> Run:
+    run = merge_processes([process.run for process in processes])
+    busiest = max(processes, key=lambda p: (p.run.step_basis == run.step_basis, p.run.steps, len(p.window)))
+    if busiest.window and run.used_device:
+        add_estimates(run, busiest.window, gpu_profile(settings.gpu))
+    loops = [process.run.loop for process in processes if process.run.loop]
+    if len(loops) > 1:
+        skipped = [loop.skipped_updates for loop in loops if loop.skipped_updates is not None]
+        run.loop = replace(
+            loops[0],
+            micro_batches=sum(loop.micro_batches for loop in loops),
+            updates=sum(loop.updates for loop in loops),
+            skipped_updates=sum(skipped) if len(skipped) == len(loops) else None,
+            leftover_micro_batches=sum(loop.leftover_micro_batches for loop in loops),
+        )
+    return run
+
+
+def _environment(processes: list[Process], settings: Settings) -> Environment:
+    statuses = [process.status for process in processes]
+    real_gpu = next((status.gpu for status in statuses if status.gpu), None)
+    return Environment(
+        python=statuses[0].python,
+        torch=statuses[0].torch,
+        platform=f"{platform.system()} {platform.machine()}",
+        gpu=gpu_profile(settings.gpu).name if statuses[0].source == "sim" else real_gpu,
+        libraries=dict(sorted(pair for status in statuses for pair in status.libraries.items())),
+    )
+
+
+def _digest(processes: list[Process]) -> str | None:
+    trainers = [process for process in processes if process.run.loop and process.run.loop.updates]
+    # Sorted, since processes that run side by side start in any order.
+    digests = sorted(filter(None, (process.status.parameters_digest for process in trainers)))
+    if not digests or len(digests) < len(trainers):
+        return None
+    return hashlib.sha256("".join(digests).encode()).hexdigest()

@@ -1,0 +1,136 @@
+"""Reading one process's journal into a run."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+
+from syncbench._capture import journal
+from syncbench._errors import UsageError
+from syncbench._profile.updates import steps_that_end_updates
+from syncbench._record import events
+from syncbench._record.fold import Fold
+from syncbench._record.result import Loop, Run
+
+_ENTRY_TYPES = {kind.__name__: kind for kind in get_args(journal.Entry)}
+
+
+@dataclass
+class Process:
+    pid: int
+    status: journal.Status
+    run: Run
+    window: list[events.Event]
+    """Whole steps, for the queue model. Empty if there are none to be had."""
+
+
+def journals_in(folder: Path) -> list[Path]:
+    """The oldest first."""
+    return sorted(folder.glob(f"*{journal.SUFFIX}"))
+
+
+def pid_of(path: Path) -> int:
+    return int(path.stem.rpartition("-")[2])
+
+
+def read_process(path: Path, *, name: str, variant: str) -> Process | None:
+    """None if the process died before it said anything."""
+    fold, window, loop, status = Fold(), _Window(), _LoopTally(), None
+    ends_update = steps_that_end_updates(_entries(path, only=(journal.Backward, journal.OptimizerStep)))
+    for entry in _entries(path):
+        match entry:
+            case journal.Refusal():
+                raise UsageError(entry.reason)
+            case journal.Status():
+                status = entry
+            case journal.Window():
+                window.switch(entry.is_open)
+            case journal.Backward():
+                loop.add_backward()
+            case journal.OptimizerStep():
+                is_last = next(ends_update)
+                loop.add_step(entry.skipped, ends_update=is_last)
+                if is_last:
+                    fold.add(end := events.StepEnd(basis="update"))
+                    window.add(end)
+            case _:
+                fold.add(entry)
+                window.add(entry)
+    if status is None:
+        return None
+    run = fold.run(name=name, variant=variant, source=status.source)
+    run.loop = loop.finish(status.skipped_on_device)
+    run.used_device = status.used_device or bool(run.sites)
+    if loop.steps > loop.counts.updates:
+        run.notes.append("Several optimizers step in turn. One round of them counts as one update.")
+    return Process(pid_of(path), status, run, window.whole_steps(run.step_basis))
+
+
+def _entries(path: Path, only: tuple[type, ...] = ()) -> Iterator[journal.Entry]:
+    wanted = tuple(f'["{kind.__name__}"'.encode() for kind in only) or (b"",)
+    syncs: list[events.Sync] = []
+    with path.open("rb") as file:
+        for line in file:
+            if not (line.startswith(wanted) and line.endswith(b"\n")):  # a kill can cut the last line short
+                continue
+            kind, fields = json.loads(line)
+            if kind == "Sync":
+                syncs.append(msgspec.convert(fields, events.Sync))
+            elif kind == "Wait":
+                yield events.Wait(**{**fields, "sync": syncs[fields["sync"]]})
+            else:
+                yield msgspec.convert(fields, _ENTRY_TYPES[kind])
+
+
+@dataclass
+class _LoopTally:
+    counts: Loop = field(default_factory=Loop)
+    steps: int = 0
+    _skipped: set[int] = field(default_factory=set)
+    _update_of_undecided_step: dict[int, int] = field(default_factory=dict)
+
+    def add_backward(self) -> None:
+        self.counts.micro_batches += 1
+        self.counts.leftover_micro_batches += 1
+
+    def add_step(self, skipped: bool | None, *, ends_update: bool) -> None:
+        if skipped:
+            self._skipped.add(self.counts.updates)
+        elif skipped is None:
+            self._update_of_undecided_step[self.steps] = self.counts.updates
+        self.steps += 1
+        self.counts.updates += ends_update
+        self.counts.leftover_micro_batches = 0
+
+    def finish(self, skipped_on_device: list[int] | None) -> Loop | None:
+        if skipped_on_device is not None or not self._update_of_undecided_step:
+            late = {self._update_of_undecided_step[step] for step in skipped_on_device or ()}
+            self.counts.skipped_updates = len(self._skipped | late)
+        return self.counts if self.counts.micro_batches or self.counts.updates else None
+
+
+@dataclass
+class _Window:
+    """The events of the last stretch in which launches were recorded."""
+
+    _events: list[events.Event] = field(default_factory=list)
+    _is_open: bool = False
+
+    def switch(self, is_open: bool) -> None:
+        self._is_open = is_open
+        if is_open:
+            self._events = []
+
+    def add(self, event: events.Event) -> None:
+        if self._is_open and not isinstance(event, events.StepBegin):
+            self._events.append(event)
+
+    def whole_steps(self, basis: events.StepBasis | None) -> list[events.Event]:
+        if basis is None:
+            return self._events if self._is_open else []
+        kept = [e for e in self._events if not isinstance(e, events.StepEnd) or e.basis == basis]
+        ends = [index for index, event in enumerate(kept) if isinstance(event, events.StepEnd)]
+        return kept[ends[0] + 1 : ends[-1] + 1] if ends else []

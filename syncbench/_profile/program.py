@@ -1,0 +1,98 @@
+"""Profiling an unmodified program."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from syncbench._capture.journal import SETTINGS_VARIABLE, Settings
+from syncbench._errors import UsageError
+from syncbench._profile.assembly import assemble, failure
+from syncbench._profile.journals import journals_in, pid_of, read_process
+from syncbench._profile.supervisor import supervise
+from syncbench._record.result import Run
+from syncbench._secrets import redact_command, redact_text
+
+_STARTUP_FOLDER = Path(__file__).with_name("startup")
+_NOTHING_SEEN = (
+    "No process was seen to import torch, so nothing was counted. "
+    "Python's -E, -I and -S options hide a process, and so does replacing PYTHONPATH."
+)
+
+
+def profile(
+    command: Sequence[str],
+    *,
+    backend: str,
+    gpu: str | None = None,
+    max_updates: int | None = None,
+    timeout: float | None = None,
+    operators: bool = False,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    name: str | None = None,
+    variant: str = "default",
+) -> Run:
+    """Run `command`, with `env` added to our environment. If it fails or is stopped, the run is partial."""
+    cwd = (cwd or Path.cwd()).resolve()
+    environment = {**os.environ, **(env or {})}
+    require_command(command, cwd, environment)
+    shown_command = redact_command(command)
+    name = name or program_name(shown_command)
+    with tempfile.TemporaryDirectory(prefix="syncbench-", ignore_cleanup_errors=True) as folder:
+        settings = Settings(folder, str(cwd), backend, gpu, max_updates, operators)
+        search_path = [str(_STARTUP_FOLDER), *filter(None, [environment.get("PYTHONPATH")])]
+        ending = supervise(
+            command,
+            cwd=cwd,
+            env={
+                **environment,
+                "PYTHONPATH": os.pathsep.join(search_path),
+                SETTINGS_VARIABLE: settings.encode(),
+            },
+            timeout=timeout,
+            is_recording=lambda pid: pid in map(pid_of, journals_in(Path(folder))),
+        )
+        read = (read_process(path, name=name, variant=variant) for path in journals_in(Path(folder)))
+        processes = [process for process in read if process]
+    if processes:
+        run = assemble(processes, settings)
+    else:
+        run = Run(
+            name=name,
+            variant=variant,
+            source="cuda" if backend == "cuda" else "sim",
+            steps=0,
+            sites=[],
+            checks=[],
+        )
+        run.used_device, run.notes = False, [_NOTHING_SEEN]
+    run.command = shown_command
+    run.notes = [redact_text(note, command) for note in run.notes]
+    if reason := failure(ending, processes, hide=lambda text: redact_text(text, command)):
+        run.partial, run.failure = True, reason
+    return run
+
+
+def require_command(command: Sequence[str], cwd: Path = Path(), env: Mapping[str, str] = os.environ) -> None:
+    """Refuse a command that cannot start, before any work is spent on it."""
+    if not command:
+        raise UsageError("no command to run: give one after --, as in `-- python train.py`")
+    program = command[0]
+    if shutil.which(cwd / program if os.path.dirname(program) else program, path=env.get("PATH")):
+        return
+    shown = redact_command(command)[0]
+    if program.endswith(".py") and (cwd / program).is_file():
+        raise UsageError(f"{shown}: not a command: use `-- python {shown}`")
+    raise UsageError(f"{shown}: {'not executable' if (cwd / program).exists() else 'command not found'}")
+
+
+def program_name(command: Sequence[str]) -> str:
+    """The script or module that a command runs, or else its first word."""
+    scripts = (Path(word).stem for word in command if word.endswith(".py") and "=" not in word)
+    modules = (
+        word for flag, word in pairwise(command) if flag == "-m" and word.replace(".", "").isidentifier()
+    )
+    return next(scripts, None) or next(modules, None) or Path(command[0]).name.rstrip("0123456789.")

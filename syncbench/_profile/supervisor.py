@@ -1,0 +1,141 @@
+"""Running a command so that signals reach it and, if it fails, none of its processes outlives us."""
+
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from syncbench._errors import UsageError
+
+_POLL_SECONDS = 0.05
+_CENSUS_SECONDS = 0.5
+_GRACE_SECONDS = 5.0
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+@dataclass(frozen=True)
+class Ending:
+    exit_code: int
+    """Negative for death by a signal."""
+    stopped_by: str | None
+    """Why we stopped it, if we did."""
+
+
+def supervise(
+    command: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    timeout: float | None,
+    is_recording: Callable[[int], bool],
+) -> Ending:
+    """Run `command` on our own stdin, stdout and stderr. Processes that still record get time to finish."""
+    deadline = time.monotonic() + (timeout or float("inf"))
+    with _caught_signals() as received:
+        family = _Family(command, cwd, env)
+        stopped_by = None
+        try:
+            family.wait(until=lambda: bool(received) or time.monotonic() > deadline or not family.is_led())
+            if received:
+                stopped_by = f"interrupted by {received[0].name}"
+                family.forward(received[0])
+            elif family.is_led():
+                stopped_by = f"stopped by the timeout of {timeout:g} s"
+                family.forward(signal.SIGTERM)
+            # A second signal cuts the grace short.
+            family.wait(
+                until=lambda: (
+                    len(received) > 1
+                    or not (family.is_led() or any(is_recording(member.pid) for member in family.members()))
+                ),
+                seconds=_GRACE_SECONDS,
+            )
+        finally:
+            # A program that ends well may have meant to leave a service running.
+            family.kill(only=is_recording if family.leader.poll() == 0 and not stopped_by else None)
+    return Ending(family.leader.wait(), stopped_by)
+
+
+class _Family:
+    """A process and its descendants, even those that leave its process group or outlive their parents."""
+
+    def __init__(self, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+        # In a group of its own it gets each signal exactly once, from us. But only our group may read
+        # the terminal, and then the terminal sends it Ctrl-C itself.
+        self._has_own_group = os.name == "posix" and not _holds_terminal()
+        group = 0 if self._has_own_group else None
+        try:
+            self.leader = subprocess.Popen(command, cwd=cwd, env=env, process_group=group, close_fds=False)
+        except OSError as error:
+            raise UsageError(f"{command[0]}: cannot run it: {error.strerror}") from None
+        self._known = {psutil.Process(self.leader.pid)}
+        self._last_census = 0.0
+
+    def is_led(self) -> bool:
+        return self.leader.poll() is None
+
+    def members(self) -> list[psutil.Process]:
+        alive = set()
+        for member in sorted(self._known, key=lambda member: member.pid):
+            with suppress(psutil.Error):
+                if member not in alive and member.is_running() and member.status() != psutil.STATUS_ZOMBIE:
+                    alive |= {member, *member.children(recursive=True)}
+        self._known, self._last_census = alive, time.monotonic()
+        return list(alive)
+
+    def wait(self, until: Callable[[], bool], seconds: float = float("inf")) -> None:
+        deadline = time.monotonic() + seconds
+        while not until() and time.monotonic() < deadline:
+            if time.monotonic() - self._last_census > _CENSUS_SECONDS:
+                self.members()
+            time.sleep(_POLL_SECONDS)
+
+    def forward(self, number: signal.Signals) -> None:
+        members = self.members()
+        if self._has_own_group:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.leader.pid, number)
+        elif number != signal.SIGINT:
+            for member in members:
+                with suppress(psutil.Error):
+                    member.send_signal(number)
+
+    def kill(self, only: Callable[[int], bool] | None) -> None:
+        doomed = [member for member in self.members() if only is None or only(member.pid)]
+        if only is None and self._has_own_group:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.leader.pid, signal.SIGKILL)
+        for member in doomed:
+            with suppress(psutil.Error):
+                member.kill()
+        self.wait(until=lambda: not set(doomed) & set(self.members()), seconds=_GRACE_SECONDS)
+
+
+def _holds_terminal() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+@contextmanager
+def _caught_signals() -> Iterator[list[signal.Signals]]:
+    received: list[signal.Signals] = []
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {
+        number: signal.signal(number, lambda number, _: received.append(signal.Signals(number)))
+        for number in _STOP_SIGNALS
+        if is_main_thread and signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
