@@ -80,6 +80,8 @@ class Check(Record, kw_only=True):
     expected: bool = False
     """It is meant to fail."""
     detail: str = ""
+    outcome: str = ""
+    """The word to show where "passed" or "failed" would say too little, such as "not deterministic"."""
 
     @property
     def as_intended(self) -> bool:

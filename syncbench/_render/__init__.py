@@ -1,1 +1,1 @@
-"""From a result to the terminal, Markdown, HTML, plots and tables."""
+"""Everything that people read: the terminal, Markdown, HTML, plots and tables. It needs only the result."""

@@ -1,0 +1,46 @@
+"""The words that say where a figure comes from."""
+
+from collections.abc import Callable, Sequence
+
+from syncbench._record.result import Run
+
+SAVING = "savings estimated"
+
+
+def of_counts(runs: Sequence[Run]) -> str:
+    return _of_each(runs, lambda run: "predicted" if run.source == "sim" else "observed")
+
+
+def of_times(runs: Sequence[Run]) -> str:
+    def origin(run: Run) -> str:
+        gpu = run.environment.gpu
+        if run.source == "sim":
+            return f"modelled for {gpu}" if gpu else "modelled"
+        return f"measured on {gpu}" if gpu else "measured"
+
+    return _of_each(runs, origin)
+
+
+def of_figures(runs: Sequence[Run], *, times: bool, savings: bool = False) -> str:
+    """For a table of counts that may also hold times."""
+    parts = [f"counts {of_counts(runs)}", times and f"times {of_times(runs)}", savings and SAVING]
+    return "; ".join(part for part in parts if part)
+
+
+def of_values(runs: Sequence[Run]) -> str:
+    """For a case's own figures, which are results of its arithmetic."""
+    return _of_each(runs, lambda run: "simulated on the CPU" if run.source == "sim" else "observed on a GPU")
+
+
+def explained(run: Run) -> str:
+    if run.source == "sim":
+        return "sim: no GPU ran this. Counts are predicted from CUDA's rules, and any times are modelled."
+    where = "on a GPU" if run.source == "cuda" else "in a saved trace"
+    return f"{run.source}: counts were observed {where}, and any times were measured."
+
+
+def _of_each(runs: Sequence[Run], origin: Callable[[Run], str]) -> str:
+    origins = {origin(run) for run in runs}
+    if len(origins) == 1:
+        return origins.pop()
+    return ", ".join(dict.fromkeys(f"{run.variant} {origin(run)}".strip() for run in runs))

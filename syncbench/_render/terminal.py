@@ -1,0 +1,134 @@
+"""A view as terminal text. Piped, it has no colour and no line is wrapped, so it can be searched."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from syncbench._render.blocks import Block, Bullets, Code, Command, Line, Paragraph, Row, Strong, Table, View
+from syncbench._render.escape import printable, terminal_line
+
+_STYLES = {"plain": "bold", "good": "bold green", "bad": "bold red", "warning": "bold yellow"}
+_ASCII = str.maketrans({"µ": "u", "×": "x", "–": "-", "…": "...", "─": "-"})
+_GAP = "  "
+_NARROWEST_FIRST_COLUMN = 24
+
+
+def show(view: View, console: Console | None = None) -> None:
+    console = console or Console()
+    lines = _Page(console.width, wraps=console.is_terminal).of(view)
+    console.print(Text("\n").join(_harmless(line, console.encoding) for line in lines), soft_wrap=True)
+
+
+def say(line: Line, console: Console | None = None) -> None:
+    show(View(line, []), console)
+
+
+def _harmless(line: Text, encoding: str) -> Text:
+    line.rstrip()
+    safe = terminal_line(line.plain)
+    if not encoding.startswith("utf"):
+        safe = safe.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding)
+    return line if safe == line.plain else Text(safe)
+
+
+def _words(line: Line) -> list[Text]:
+    """The stretches that wrapping keeps whole."""
+    words = [Text()]
+    for piece in line:
+        if isinstance(piece, Code):
+            words[-1].append(printable(piece.text), "cyan")
+            continue
+        text, style = (piece.text, _STYLES[piece.tone]) if isinstance(piece, Strong) else (piece, "")
+        first, *rest = re.split(r" (?![µm]?s\b)", printable(text))  # a unit stays with its number
+        words[-1].append(first, style)
+        words += [Text.assemble((word, style)) for word in rest]
+    return words
+
+
+def _text(line: Line) -> Text:
+    return Text(" ").join(_words(line))
+
+
+def _heading(name: str) -> tuple[str, str]:
+    """A column's name on two lines, to keep tables narrow."""
+    top, *bottom = re.split(r" (?=per |in all$|\()", printable(name), maxsplit=1)
+    return (top, bottom[0]) if bottom else ("", top)
+
+
+class _Page:
+    def __init__(self, width: int, *, wraps: bool) -> None:
+        self._width = width
+        self._wraps = wraps
+
+    def of(self, view: View) -> Iterator[Text]:
+        yield from self._wrapped(view.verdict)
+        for section in view.sections:
+            if section.title:
+                title = f"── {printable(section.title)} "
+                yield Text()
+                yield Text(title + "─" * (min(self._width, 80) - cell_len(title)), "bold")
+            yield from self._blocks(section.blocks)
+        if view.closing and len(view.sections) > 1:
+            yield Text()
+            yield Text("─" * min(self._width, 80), "bold")
+        yield from self._blocks(view.closing)
+
+    def _blocks(self, blocks: Sequence[Block]) -> Iterator[Text]:
+        for block in blocks:
+            yield Text()
+            match block:
+                case Paragraph():
+                    yield from self._wrapped(block.line)
+                case Bullets():
+                    yield from self._wrapped([Strong(block.title)])
+                    for item in block.items:
+                        yield from self._wrapped(item, "  - ", "    ")
+                case Command():
+                    yield from self._wrapped([Strong(block.title)])
+                    yield Text("  ") + _text([Code(block.text)])
+                case Table():
+                    yield from self._wrapped([Strong(block.title), f" ({block.origin})" * bool(block.origin)])
+                    yield from self._table(block)
+
+    def _wrapped(self, line: Line, first: str = "", rest: str = "") -> Iterator[Text]:
+        opening, *words = _words(line)
+        current = Text(first) + opening
+        for word in words:
+            if self._wraps and current.cell_len + 1 + word.cell_len > self._width:
+                yield current
+                current = Text(rest) + word
+            else:
+                current.append(" ").append_text(word)
+        yield current
+
+    def _table(self, table: Table) -> Iterator[Text]:
+        if not table.columns:
+            return
+        rows: list[Row] = [*table.rows, *filter(None, [table.total])]
+        headings = zip(*(_heading(column.name) for column in table.columns), strict=True)
+        head = [[Text(name, "dim") for name in names] for names in headings if any(names)]
+        body = [[_text(c.show(cell)) for c, cell in zip(table.columns, r.cells, strict=True)] for r in rows]
+        widths = [max(cell.cell_len for cell in column) for column in zip(*head, *body, strict=True)]
+        room = self._width - sum(widths[1:]) - len(_GAP) * len(widths)
+        if self._wraps:
+            widths[0] = min(widths[0], max(room, _NARROWEST_FIRST_COLUMN))
+        for cells in head:
+            yield _aligned(table, cells, widths)
+        for row, cells in zip(rows, body, strict=True):
+            if cells[0].cell_len > widths[0]:  # a long name gets a line of its own and is never cut
+                yield from self._wrapped(table.columns[0].show(row.cells[0]), _GAP, _GAP)
+                cells[0] = Text()
+            yield _aligned(table, cells, widths)
+            for detail in row.details:
+                yield from self._wrapped(detail, " " * 6, " " * 8)
+
+
+def _aligned(table: Table, cells: Sequence[Text], widths: Sequence[int]) -> Text:
+    line = Text()
+    for column, cell, width in zip(table.columns, cells, widths, strict=True):
+        padding = " " * (width - cell.cell_len)
+        line.append_text(Text.assemble(_GAP, *((padding, cell) if column.spell else (cell, padding))))
+    return line

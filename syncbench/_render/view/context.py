@@ -1,0 +1,55 @@
+"""What a reader needs in order to judge the figures: warnings, and where they were made."""
+
+import shlex
+from collections.abc import Sequence
+
+from syncbench._record.result import Run
+from syncbench._render import origin
+from syncbench._render.blocks import Block, Bullets, Code, Line, joined
+from syncbench._render.subjects import side_name
+
+
+def notes(runs: Sequence[Run], leave_out: Sequence[str]) -> list[str]:
+    """Each note once, with the names of its variants unless it holds for all."""
+    holders: dict[str, list[str]] = {}
+    for run in runs:
+        for note in _notes(run):
+            holders.setdefault(note, []).append(run.variant)
+    return [
+        note if len(variants) >= len(runs) else f"{note} ({', '.join(variants)})"
+        for note, variants in holders.items()
+        if note not in leave_out
+    ]
+
+
+def note_list(texts: Sequence[str]) -> list[Block]:
+    return [Bullets("Notes", [[text] for text in texts])] if texts else []
+
+
+def _notes(run: Run) -> list[str]:
+    is_unsaid = not run.used_device and not any("device" in note for note in run.notes)
+    return ["The device was never used, so there was nothing to count."] * is_unsaid + run.notes
+
+
+def environment(runs: Sequence[Run]) -> list[Block]:
+    items = [*_each_once(runs, [[origin.explained(run)] for run in runs])]
+    items += _each_once(runs, [_versions(run) for run in runs])
+    items += _each_once(runs, [["command: ", Code(shlex.join(r.command))] if r.command else [] for r in runs])
+    return [Bullets("Environment", items)] if items else []
+
+
+def _versions(run: Run) -> Line:
+    found = run.environment
+    versions = {"torch": found.torch, **found.libraries, "Python": found.python}
+    parts = [f"{name} {version}" for name, version in versions.items() if version]
+    gpu = found.gpu and (f"GPU profile {found.gpu}" if run.source == "sim" else found.gpu)
+    return joined(", ", [[part] for part in (*parts, found.platform, gpu) if part])
+
+
+def _each_once(runs: Sequence[Run], lines: Sequence[Line]) -> list[Line]:
+    """One line for each run, or just one if they all agree."""
+    distinct = list(dict.fromkeys(tuple(line) for line in lines if line))
+    is_one_subject = len({run.name for run in runs}) == 1
+    if len(distinct) < 2 or not is_one_subject:
+        return list(distinct)
+    return [[f"{side_name(run)}: ", *line] for run, line in zip(runs, lines, strict=True) if line]
