@@ -65,9 +65,17 @@ def resolve(name: str) -> Literal["cuda", "sim"]:
 
 @contextmanager
 def running(
-    name: str, *, gpu: str | None = None, working_directory: Path | None = None, operators: bool = False
+    name: str,
+    *,
+    gpu: str | None = None,
+    working_directory: Path | None = None,
+    operators: bool = False,
+    instrumented: bool = True,
 ) -> Iterator[Backend]:
-    """Switch a backend on, or join the one that is on already. The last to leave switches it off."""
+    """Switch a backend on, or join the one that is on already. The last to leave switches it off.
+
+    For timing, a backend that is not `instrumented` keeps out of torch and only serves `device_work()`.
+    """
     global _active, _entries
     import torch  # noqa: F401  # first, because under `profile` this import starts a backend
 
@@ -77,7 +85,8 @@ def running(
             session = Session(working_directory)
             session.wants_operators = operators
             backend = _create(resolved, session, gpu)
-            _activation.enter_context(backend.activated())
+            if instrumented:
+                _activation.enter_context(backend.activated())
             _active = backend
         backend = _active
         _entries += 1
