@@ -54,6 +54,8 @@ class Site(Record, kw_only=True):
     """The first steps, counted from 1, in which it synced more than in a typical one."""
     ranks: dict[int, int] = {}
     """`count`, split by rank. Empty when the run has one rank."""
+    by_step: dict[int, int] = {}
+    """Of a trace: the count in each step, by the trace's own step numbers. Only the first 100 are kept."""
     saving: Saving | None = None
 
     @property
