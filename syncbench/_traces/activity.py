@@ -99,4 +99,11 @@ class Activity:
     """The threads on which autograd ran, apart from the program's own."""
     host_end_us: float
     """The end of the last operator, annotation or call."""
+    start_us: float = 0.0
+    """The start of the first operator, annotation, call or work."""
+    is_rocm: bool = False
     is_whole: bool = True
+
+    @property
+    def end_us(self) -> float:
+        return max([self.host_end_us, *(work.end_us for work in self.work)])
