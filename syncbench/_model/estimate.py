@@ -6,10 +6,10 @@ from statistics import fmean
 from syncbench._model.gpus import GpuProfile, gpu_profile
 from syncbench._model.replay import Replay, replay
 from syncbench._model.simulated import SimulatedProgram, main_thread
-from syncbench._model.timeline import STEPS_SHOWN, Interval, timeline, union
+from syncbench._model.timeline import STEPS_SHOWN, Interval, label, timeline, union
 from syncbench._model.what_if import Stretch, WhatIf, left_out_note
 from syncbench._record.events import Event, Launch, StepBegin, StepEnd, Wait
-from syncbench._record.result import Run, Site, Span, SweepPoint, Timeline, Times, site_label
+from syncbench._record.result import Run, Site, Span, SweepPoint, Timeline, Times
 
 SWEEP_US = tuple(1000.0 * ms for ms in (0, 0.3, 1, 3, 10, 30, 60, 100, 150, 200, 260, 330))
 _SWEPT_EVENTS = 1000
@@ -161,11 +161,7 @@ def _timeline(program: SimulatedProgram, times: Replay) -> Timeline:
     shown = range(step_ends[-1] + 1 if step_ends else len(program.calls))
     host_end_us = times.host_end_us
     waits = [
-        Span(
-            host_end_us[index] - times.blocked_us[index],
-            host_end_us[index],
-            site_label(sync.file, sync.line, sync.op, sync.annotation),
-        )
+        Span(host_end_us[index] - times.blocked_us[index], host_end_us[index], label(sync))
         for index in shown
         if (sync := program.calls[index].sync)
     ]

@@ -35,8 +35,8 @@ class Work:
 
     device_us: float
     not_before_us: float = 0
-    holds_host: bool = False
-    """The call returns only once the work is done, sync or no sync, as a large pageable upload does."""
+    holds_host_us: float | None = None
+    """The call returns only this far into the work, sync or no sync, as a large pageable upload does."""
     is_collective: bool = False
     """Its length includes the wait for other ranks."""
     after: Frontier = ()
@@ -57,9 +57,13 @@ class Call:
     """What it takes when it does not block."""
     work: Work | None = None
     waits_for: Frontier | None = None
-    """None for a call that is no sync."""
+    """None for a call that is no part of a sync."""
+    sync_us: float = 0
+    """What it takes on top, after the wait."""
     sync: Sync | None = None
-    """None for a wait that is not the program's own, and so cannot be removed."""
+    """None for a wait that is no site, and so cannot be removed."""
+    label: str | None = None
+    """What to call it when it inherits another's wait."""
 
 
 class Program:

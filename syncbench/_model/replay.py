@@ -14,11 +14,11 @@ class Replay:
     device_end_us: list[float]
     """0 for a call with no work."""
     blocked_us: dict[int, float]
-    """How long each sync took, its copy included."""
+    """How long each call that is part of a sync took."""
     stalled_us: dict[int, float]
     """How long a launch waited for room in the queue."""
     held_us: dict[int, float]
-    """How long a call that is no sync was held by its own work."""
+    """How long a call was held by its own work."""
 
     def finish_us(self, calls: int | None = None) -> float:
         """When both host and device are done with the first `calls` calls, or with all."""
@@ -37,7 +37,6 @@ def replay(program: Program, removed: Container[int] = (), *, instant_collective
         if start < host_end[call.previous]:
             start = host_end[call.previous]
         now = start + call.host_us
-        is_sync = call.waits_for is not None and index not in removed
 
         if work := call.work:
             if (stall := device_end[work.room_after] - start) > 0:
@@ -50,17 +49,16 @@ def replay(program: Program, removed: Container[int] = (), *, instant_collective
                 if begin < (free := device_end[earlier] + between_kernels_us):
                     begin = free
             is_instant = instant_collectives and work.is_collective
-            device_end[index] = end = begin if is_instant else begin + work.device_us
-            if work.holds_host:
-                if not is_sync:
-                    held[index] = end - now
-                now = end
+            device_end[index] = begin if is_instant else begin + work.device_us
+            if work.holds_host_us is not None:
+                held[index] = begin + work.holds_host_us - now
+                now += held[index]
 
-        if is_sync:
-            for awaited in call.waits_for or ():
+        if call.waits_for is not None and index not in removed:
+            for awaited in call.waits_for:
                 if now < device_end[awaited]:
                     now = device_end[awaited]
-            now += program.latencies.sync_us
+            now += call.sync_us
             blocked[index] = now - start
         host_end[index] = now
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from syncbench._model.gpus import GpuProfile
 from syncbench._model.program import ORIGIN, Call, Frontier, Program, Work
+from syncbench._model.timeline import label
 from syncbench._record.events import Event, EventRecord, Launch, StepBegin, StepEnd, StreamWait, Wait
 
 
@@ -48,7 +49,7 @@ class SimulatedProgram(Program):
         call = self.calls[self._call(wait.thread, self._gpu.operator_us if copies else 0)]
         if copies:
             self.enqueue(Work(device_us=self._gpu.copy_us(wait.nbytes)), wait.stream)
-        call.sync = wait.sync
+        call.sync, call.label, call.sync_us = wait.sync, label(wait.sync), self.latencies.sync_us
         if wait.scope == "event":
             call.waits_for = self._recorded.get(wait.event, ())
         else:

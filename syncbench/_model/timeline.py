@@ -2,13 +2,19 @@
 
 from collections.abc import Iterable
 
-from syncbench._record.result import Span, Timeline
+from syncbench._record.events import Sync
+from syncbench._record.result import Span, Timeline, site_label
 
 STEPS_SHOWN = 3
 _MOST_SPANS = 1000
 """In each lane: about one for each pixel of a plot."""
 
 Interval = tuple[float, float]
+
+
+def label(sync: Sync) -> str:
+    """The name of the site that holds this wait."""
+    return site_label(sync.file, sync.line, sync.op, sync.annotation)
 
 
 def union(intervals: Iterable[Interval]) -> list[Interval]:

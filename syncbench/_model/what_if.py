@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from syncbench._model.program import Program
 from syncbench._model.replay import Replay, replay
 from syncbench._record.events import SiteKey
-from syncbench._record.result import Saving, site_label
+from syncbench._record.result import Saving
 
 FULL_QUEUE = "a full launch queue"
 PAGEABLE_COPY = "a copy from pageable memory"
@@ -39,11 +39,9 @@ class WhatIf:
         self.baseline = replay(program)
         self._step_us = stretch.step_us(self.baseline)
         self._syncs: defaultdict[SiteKey, list[int]] = defaultdict(list)
-        self._labels: dict[int, str] = {}
         for index, call in enumerate(program.calls):
-            if sync := call.sync:
-                self._syncs[sync.key].append(index)
-                self._labels[index] = site_label(sync.file, sync.line, sync.op, sync.annotation)
+            if call.sync:
+                self._syncs[call.sync.key].append(index)
         has_collectives = any(call.work and call.work.is_collective for call in program.calls)
         self._alone = replay(program, instant_collectives=True) if has_collectives else None
 
@@ -76,14 +74,13 @@ class WhatIf:
     def _heir(self, removed: Collection[int], changed: Replay) -> str | None:
         """Where the host would block instead, if most of the wait comes back."""
         before, inherited = self.baseline, Counter[str]()
-        for name, was, now in (
-            (None, before.blocked_us, changed.blocked_us),
-            (FULL_QUEUE, before.stalled_us, changed.stalled_us),
-            (PAGEABLE_COPY, before.held_us, changed.held_us),
-        ):
-            for index in self._counted((was.keys() | now.keys()).difference(removed)):
-                if heir := name or self._labels.get(index):
-                    inherited[heir] += round(now.get(index, 0) - was.get(index, 0))
+        for index in self._counted(changed.blocked_us):
+            if label := self._program.calls[index].label:
+                inherited[label] += round(changed.blocked_us[index] - before.blocked_us[index])
+        for index in self._counted(changed.held_us.keys() - changed.blocked_us.keys()):
+            was_us = 0 if index in removed else before.held_us[index]
+            inherited[PAGEABLE_COPY] += round(changed.held_us[index] - was_us)
+        inherited[FULL_QUEUE] = round(self._stalled_us(changed) - self._stalled_us(before))
         if inherited.total() < max(self._blocked_us(before, removed) / 2, _NOISE_US):
             return None
         return max(sorted(inherited), key=inherited.__getitem__)
@@ -99,6 +96,9 @@ class WhatIf:
 
     def _blocked_us(self, times: Replay, syncs: Iterable[int]) -> float:
         return sum(times.blocked_us[index] for index in self._counted(syncs))
+
+    def _stalled_us(self, times: Replay) -> float:
+        return sum(times.stalled_us[index] for index in self._counted(times.stalled_us))
 
     def _counted(self, indexes: Iterable[int]) -> list[int]:
         return [index for index in indexes if index >= self._stretch.first]

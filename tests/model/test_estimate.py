@@ -1,0 +1,180 @@
+"""Modelled times for the simulator's events, on a GPU whose figures make the sums easy."""
+
+import dataclasses
+
+import pytest
+
+from syncbench._errors import UsageError
+from syncbench._model.estimate import add_estimates, add_sweep
+from syncbench._model.gpus import PROFILES, gpu_profile
+from syncbench._model.program import Latencies
+from syncbench._record.events import (
+    EventRecord,
+    Launch,
+    Location,
+    StepBegin,
+    StepEnd,
+    StreamWait,
+    Sync,
+    Wait,
+)
+from syncbench._record.fold import Fold
+
+# Each operator takes the host 10 µs, and nothing else has any overhead.
+PLAIN = dataclasses.replace(
+    gpu_profile(),
+    name="plain",
+    operator_us=10,
+    shortest_kernel_us=0,
+    latencies=Latencies(start_us=0, between_kernels_us=0, sync_us=0),
+)
+END = StepEnd(basis="marked")
+
+
+def kernel(us, **where):
+    return Launch(name="kernel", device_us=us, **where)
+
+
+def wait(line, kind="explicit", **how):
+    return Wait(sync=Sync(kind, None, Location("train.py", line, "step")), **how)
+
+
+def case_step(*call, queued_us=1000):
+    return [kernel(queued_us), StepBegin(basis="marked"), *call, END]
+
+
+def modelled(window, whole=None, gpu=PLAIN):
+    fold = Fold(warmed_up=True)
+    for event in whole or window:
+        fold.add(event)
+    run = fold.run(name="test", variant="before", source="sim")
+    add_estimates(run, window, gpu)
+    return run
+
+
+HOST_WORK = [kernel(0)] * 30
+
+
+def test_a_sync_puts_the_queued_work_into_the_call():
+    run = modelled(case_step(wait(1), *HOST_WORK) * 4)
+    assert (run.times.call_us, run.times.step_us) == (1300, 1310)
+    assert (run.times.wall_us, run.times.gpu_busy_us, run.times.gpu_idle_us) == (4 * 1310, 4 * 1000, 4 * 310)
+    assert run.sites[0].blocked_us == 4 * 1000
+    assert run.sites[0].saving.per_step_us == run.saving.per_step_us == 310
+    assert run.environment.gpu == "plain"
+
+
+def test_without_a_sync_the_call_is_short_and_the_step_is_not():
+    run = modelled(case_step(*HOST_WORK) * 4)
+    assert (run.times.call_us, run.times.step_us, run.times.gpu_idle_us) == (300, 1000, 0)
+    assert run.saving is None
+
+
+def test_a_wait_moves_to_the_next_line():
+    run = modelled(case_step(wait(1), kernel(0), wait(2), *HOST_WORK) * 2)
+    first, second = sorted(run.sites, key=lambda site: site.line)
+    assert (first.saving.per_step_us, first.saving.moves_to) == (10, "train.py:2")
+    assert (second.saving.per_step_us, run.saving.per_step_us) == (0, 320)
+
+
+def test_the_sweep_shows_a_call_that_follows_the_queued_work_until_the_sync_is_gone():
+    before, after = case_step(wait(1), *HOST_WORK) * 50, case_step(*HOST_WORK) * 50
+    runs = [modelled(before), modelled(after)]
+    for run, events in zip(runs, (before, after), strict=True):
+        add_sweep(run, events, PLAIN)
+    assert (runs[0].sweep[0].queued_us, runs[0].sweep[-1].queued_us) == (0, 330_000)
+    for slow, fast in zip(runs[0].sweep, runs[1].sweep, strict=True):
+        assert (slow.call_us, slow.step_us) == (slow.queued_us + 300, slow.queued_us + 310)
+        assert (fast.call_us, fast.step_us) == (300, max(fast.queued_us, 310))
+
+
+def test_the_timeline_shows_the_stall_and_the_idle_gap():
+    timeline = modelled(case_step(wait(1), *HOST_WORK) * 10).timeline
+    assert [(span.start_us, span.end_us, span.label) for span in timeline.waits] == [
+        (start, start + 1000, "train.py:1") for start in (10, 1320, 2630)
+    ]
+    assert [(span.start_us, span.end_us) for span in timeline.device if span.end_us > span.start_us] == [
+        (start, start + 1000) for start in (10, 1320, 2630)
+    ]
+    assert [span.end_us for span in timeline.steps] == [1310, 2620, 3930]
+    assert timeline.host_end_us == 3930
+
+
+@pytest.mark.parametrize(
+    ("events", "blocked_us"),
+    [
+        ([wait(1, stream=1)], 0),
+        ([wait(1, stream=1, scope="device")], 1000),
+        ([EventRecord(event=5), kernel(700), wait(1, scope="event", event=5)], 990),
+        ([wait(1, scope="event", event=6)], 0),
+        ([EventRecord(event=5), StreamWait(event=5, stream=1), wait(1, stream=1)], 1000),
+        (
+            [EventRecord(event=5), StreamWait(event=5, stream=1), kernel(50, stream=1), wait(1, stream=1)],
+            1040,
+        ),
+    ],
+)
+def test_a_sync_waits_for_its_own_scope(events, blocked_us):
+    assert modelled([kernel(1000), *events]).sites[0].blocked_us == blocked_us
+
+
+def test_another_thread_s_sync_does_not_hold_the_loop():
+    run = modelled([kernel(200), wait(1, thread=9), *HOST_WORK, END] * 2)
+    assert run.times.step_us == 310
+    assert run.sites[0].blocked_us == 2 * 200
+
+
+def test_a_program_s_figures_are_scaled_from_the_window_and_absent_where_it_saw_nothing():
+    step = [kernel(1000), wait(1), *HOST_WORK, END]
+    run = modelled([*step, *step, kernel(99_999)], whole=step * 100 + [wait(2)])
+    seen, unseen = sorted(run.sites, key=lambda site: site.line)
+    assert (seen.blocked_us, seen.saving.per_step_us) == (100 * 1000, 310)
+    assert (unseen.blocked_us, unseen.saving, run.times.call_us) == (None, None, None)
+    assert any("2 of the 100 steps" in note for note in run.notes)
+
+
+def test_a_periodic_site_s_gain_is_spread_over_all_steps():
+    plain, logging = [kernel(1000), wait(1), END], [kernel(1000), wait(2), *HOST_WORK, wait(1), END]
+    run = modelled(plain + logging, whole=(plain * 9 + logging) * 5)
+    [periodic] = [site for site in run.sites if site.line == 2]
+    assert periodic.saving.per_step_us == 300 / 10
+
+
+def test_a_program_without_steps_has_no_time_per_step():
+    run = modelled([kernel(1000), wait(1), *HOST_WORK])
+    assert (run.times, run.saving.per_step_us, run.timeline.steps) == (None, 300, [])
+    assert any("no steps" in note for note in run.notes)
+
+
+def test_no_device_work_gives_no_figures():
+    run = modelled([END])
+    assert (run.times, run.timeline, run.saving) == (None, None, None)
+
+
+def test_removing_a_large_upload_s_sync_needs_pinned_memory():
+    run = modelled([wait(1, "upload", nbytes=64 << 20), wait(2, "upload", nbytes=8), END])
+    large, small = sorted(run.sites, key=lambda site: site.line)
+    assert "pinned" in large.saving.doubt
+    assert small.saving.doubt is None
+
+
+def test_a_kernel_is_bound_by_arithmetic_by_memory_or_by_the_bus():
+    a100 = gpu_profile("A100")
+    matmul = Launch(name="mm", flops=2 * 4096**3, nbytes=3 * 2 * 4096**2, precision="half")
+    assert a100.device_us(matmul) == pytest.approx(734, abs=1)
+    assert a100.device_us(dataclasses.replace(matmul, precision="single")) == pytest.approx(11_747, abs=1)
+    assert a100.device_us(Launch(name="add", flops=10**6, nbytes=10**9)) == pytest.approx(613, abs=1)
+    assert a100.device_us(Launch(name="copy", nbytes=10**9, crosses_bus=True)) == pytest.approx(39_062, abs=1)
+    assert a100.device_us(Launch(name="fill")) == 1.3
+
+
+def test_newer_gpus_are_faster():
+    step = [Launch(name="mm", flops=10**12, precision="half"), END]
+    times = [modelled(step, gpu=profile.name).times.step_us for profile in PROFILES]
+    assert times[0] > times[1] > times[2] > times[3]
+
+
+def test_gpus_are_named_in_any_case():
+    assert [gpu_profile(name).name for name in (None, "v100", "Mi300x")] == ["A100", "V100", "MI300X"]
+    with pytest.raises(UsageError, match="unknown GPU 'T4': choose from V100, A100, H100, MI300X"):
+        gpu_profile("T4")
