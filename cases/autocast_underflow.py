@@ -67,7 +67,7 @@ def bf16_update(loss_of_batch: Callable[[], Tensor], optimizer: Optimizer, devic
 
 
 class QuantizedWeight(Tensor):
-    """Integer codes with one scale for each block of them. `linear` sees the weight that they stand for."""
+    """Integer codes with one scale for each block of them. It stands in for a linear layer's weight."""
 
     scales: Tensor
 
@@ -75,20 +75,27 @@ class QuantizedWeight(Tensor):
     def of(cls, weight: Tensor, bits: int, block_size: int) -> "QuantizedWeight":
         blocks = weight.detach().reshape(-1, block_size)
         scales = blocks.abs().amax(1, keepdim=True) / (2 ** (bits - 1) - 1)
-        quantized = (blocks / scales).round().to(torch.int8).reshape(weight.shape).as_subclass(cls)
+        codes = (blocks / scales).round().to(torch.int8).reshape(weight.shape)
+        quantized: QuantizedWeight = codes.as_subclass(cls)
         quantized.scales = scales
         return quantized
 
-    def expanded(self) -> Tensor:
+    def linear(self, inputs: Tensor, bias: Tensor | None = None) -> Tensor:
         codes = self.as_subclass(Tensor)
-        return (codes.reshape(len(self.scales), -1) * self.scales).reshape(codes.shape)
+        if len(self.scales) > len(codes):  # several scales in a row, so the weight has to be expanded
+            weight = (codes.reshape(len(self.scales), -1) * self.scales).reshape(codes.shape)
+            return nn.functional.linear(inputs, weight, bias)
+        # Otherwise int8 kernels scale the product. In backward, the small scale then comes first.
+        products = nn.functional.linear(inputs, codes.to(inputs.dtype))
+        outputs = products * self.scales.flatten().to(products.dtype)
+        return outputs if bias is None else outputs + bias.to(outputs.dtype)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is nn.functional.linear:
-            inputs, weight, *rest = args
-            return func(inputs, weight.expanded(), *rest, **(kwargs or {}))
-        return super().__torch_function__(func, types, args, kwargs)
+            inputs, weight, *bias = args
+            return weight.linear(inputs, *bias, **(kwargs or {}))
+        return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
 
 
 def quantize(layers: nn.Module, bits: int, block_size: int) -> None:
@@ -217,8 +224,13 @@ def gradients(device: str, count_syncs: CountSyncs) -> dict[str, object]:
         layer_inputs.append(layer(layer_inputs[-1]))
     on_the_way = torch.autograd.grad(nn.functional.mse_loss(layer_inputs[-1], update.targets), layer_inputs)
     depths = {"at the loss": DEPTH, "2 layers back": DEPTH - 2, "at the adapter": 0}
-    arrived = {"fp32": _fp32_gradient(after(device))}
-    arrived |= {name: _gradient(variant(device, INT8_PER_CHANNEL)) for name, variant in PRECISIONS.items()}
+    arrived = {
+        "fp32": _fp32_gradient(after(device)),
+        "bf16": _gradient(after(device)),
+        "fp16, scaled": _gradient(scaled(device)),
+        "fp16, 4-bit": _gradient(before(device, SCHEMES["4-bit blocks of 16"])),
+        "fp16, int8": _gradient(before(device)),
+    }
 
     panels = {
         "On the way back, in fp32": [

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, get_swa_multi_avg_fn
 
 DECAY = 0.9
@@ -77,13 +78,14 @@ class SyncFreeAveragedModel(AveragedModel):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._host_count = 0
-        self.register_load_state_dict_post_hook(SyncFreeAveragedModel._refresh_host_count)
+        self.register_load_state_dict_post_hook(type(self)._refresh_host_count)  # type: ignore[no-untyped-call]
 
     def _refresh_host_count(self, _incompatible_keys: object) -> None:
         self._host_count = int(self.n_averaged)  # one sync for each load, in place of two for each update
 
     @torch.no_grad()
     def update_parameters(self, model: nn.Module) -> None:
+        parameters: list[tuple[Tensor, Tensor]]
         parameters = list(zip(self.module.parameters(), model.parameters(), strict=True))
         buffers = list(zip(self.module.buffers(), model.buffers(), strict=True))
         if self._host_count == 0:
@@ -163,8 +165,13 @@ Variant = Callable[[str], Update]
 
 
 def same_averaged_weights(variant: Variant, device: str) -> str:
-    torch.testing.assert_close(_ran(variant(device), 5).state(), _ran(installed(device), 5).state())
-    return "equal to torch's class after 5 updates"
+    update, wanted = variant(device), None
+    for _ in range(5):
+        update()
+        weights = parameters_to_vector(update.model.parameters()).double()
+        wanted = weights if wanted is None else DECAY * wanted + (1 - DECAY) * weights
+        torch.testing.assert_close(parameters_to_vector(update.averaged.parameters()), wanted.float())
+    return "equal to the formula in float64, at each of 5 updates"
 
 
 def checkpoints_load(variant: Variant, device: str) -> str:

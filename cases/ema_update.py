@@ -17,7 +17,6 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 ACCUMULATION = 2
-OVERFLOWING_UPDATE = 2
 WARMUP = 1  # so that the skipped update is among the counted ones
 QUEUED_MS = 5  # stands for a large model's forward and backward passes
 
@@ -105,12 +104,13 @@ class Update:
         self.inputs = torch.randn(ACCUMULATION, 4, 8).to(device)
         self.targets = torch.randn(ACCUMULATION, 4, 2).to(device)
         self.running_loss = torch.zeros((), device=device)
+        self.overflows_at = 2
         self.attempts = 0
         self.updates: int | Tensor = 0
 
     def micro_batches(self, attempt: int) -> Iterable[tuple[Tensor, Tensor]]:
         # Outliers leave the loss finite, but its scaled gradient passes fp16's largest number, 65504.
-        targets = self.targets * 10_000 if attempt == OVERFLOWING_UPDATE else self.targets
+        targets = self.targets * 10_000 if attempt == self.overflows_at else self.targets
         return zip(self.inputs, targets, strict=True)
 
     def __call__(self) -> Tensor:
@@ -158,13 +158,21 @@ def overflow_skips_update_2(variant: Variant, device: str) -> str:
     update = variant(device)
     scale = update.scaler.get_scale()
     skipped = [attempt for attempt, weights in enumerate(_weights_after(update), 1) if weights is None]
-    assert skipped == [OVERFLOWING_UPDATE], f"the skipped updates are {skipped}"
+    assert skipped == [2], f"the skipped updates are {skipped}"
     assert update.scaler.get_scale() == scale / 2, "GradScaler did not back off once"
     return f"the weights stood still, and the scale fell from {scale:g} to {scale / 2:g}"
 
 
 def ema_matches_float64(variant: Variant, device: str) -> str:
-    update = variant(device)
+    detail = _compare_with_float64(variant(device))
+    # At update 2 the average still equals the weights, so only a later skip shows whether it moves.
+    later = variant(device)
+    later.overflows_at = 4
+    _compare_with_float64(later)
+    return detail
+
+
+def _compare_with_float64(update: Update) -> str:
     wanted = _in_float64(update.model.parameters())
     applied = [weights for weights in _weights_after(update) if weights is not None]
     for earlier_updates, weights in enumerate(applied):

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from types import CodeType
 
-from syncbench import cases
 from syncbench._errors import UsageError
 
 BUILT_IN = ("averaged_model", "loss_accumulation", "ema_update", "grad_accumulation", "autocast_underflow")
@@ -42,12 +41,18 @@ def find_cases(arguments: Sequence[str | Path]) -> list[CaseFile]:
 
 def _find(argument: str) -> CaseFile:
     is_built_in = argument in BUILT_IN
-    path = Path(cases.__file__).with_name(f"{argument}.py") if is_built_in else Path(argument)
+    path = _built_in_folder() / f"{argument}.py" if is_built_in else Path(argument)
     tree, code = _compiled(_read(path, argument), path, argument)
     if not _MAY_DEFINE_VARIANTS & _names_bound(tree):
         raise UsageError(f"{argument}: {NO_VARIANTS}")
     summary = " ".join((ast.get_docstring(tree) or "").partition("\n\n")[0].split())
     return CaseFile(path.stem, argument, path.resolve(), code, summary, is_built_in)
+
+
+def _built_in_folder() -> Path:
+    """Inside the package once it is installed, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "cases" if (package / "cases").is_dir() else package.parent / "cases"
 
 
 def _read(path: Path, argument: str) -> bytes:
@@ -79,7 +84,7 @@ def _compiled(source: bytes, path: Path, argument: str) -> tuple[ast.Module, Cod
         line = f":{error.lineno}" if error.lineno else ""
         raise UsageError(f"{argument}{line}: not valid Python: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError) as error:
-        raise UsageError(f"{argument}: not valid Python: {error or 'it is nested too deeply'}") from None
+        raise UsageError(f"{argument}: not valid Python: {str(error) or 'it is nested too deeply'}") from None
 
 
 def _names_bound(tree: ast.Module) -> set[str]:

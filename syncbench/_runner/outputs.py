@@ -96,7 +96,8 @@ class Comparison:
             and math.isfinite(gap)
             and gap <= tolerance.absolute + tolerance.relative * abs(wanted)
         )
-        self._count(where, None if is_close else f"{seen:.7g}, not {wanted:.7g}")
+        spelling = "" if are_whole else ".7g"
+        self._count(where, None if is_close else f"{seen:{spelling}}, not {wanted:{spelling}}")
 
     def _note_difference(self, gap: float) -> None:
         gap = math.inf if math.isnan(gap) else gap  # NaN on one side only

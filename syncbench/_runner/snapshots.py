@@ -25,6 +25,8 @@ def snapshot(value: object, keep: Callable[[torch.Tensor], torch.Tensor] = torch
             return keep(_dense(value.detach()))
         if isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biufc":
             return torch.from_numpy(numpy.array(value, order="C"))
+        if isinstance(value, numpy.generic):
+            return value.item()
         if isinstance(value, Enum):  # each variant has its own copy of the file's classes
             return value.name
         if value is None or isinstance(value, int | float | complex | str | bytes | Opaque):
@@ -37,7 +39,8 @@ def snapshot(value: object, keep: Callable[[torch.Tensor], torch.Tensor] = torch
                 return {_key(key): copy(item, parents) for key, item in items.items()}
             case list(items):
                 return [copy(item, parents) for item in items]
-        if type(value).__eq__ is object.__eq__ and not isinstance(value, torch.dtype):
+        defines_equality = any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
+        if not (defines_equality or isinstance(value, torch.dtype)):
             return Opaque(type(value).__name__)
         return value.copy() if isinstance(value, set | bytearray) else value
 
@@ -52,7 +55,7 @@ def _contents(value: Any) -> dict[Any, Any] | list[Any] | None:
     if isinstance(value, torch.Tensor):
         return list(value.unbind())
     if isinstance(value, numpy.ndarray):
-        return list(value.flat)
+        return list(numpy.atleast_1d(value).tolist())
     if isinstance(value, type | torch.Event | torch.cuda.Event | torch.Stream):
         return None
     if callable(getattr(value, "state_dict", None)):
