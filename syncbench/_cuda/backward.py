@@ -20,7 +20,6 @@ from syncbench._capture.patches import patched
 from syncbench._capture.session import rules
 from syncbench._capture.sites import Locator, RawStack
 
-_KEY = "syncbench_backward"
 _internals: Any = torch._C
 
 
@@ -35,9 +34,16 @@ class Pass:
     """The node and forward stack of each sync that is yet to be warned of, if those are traced."""
 
 
+_running: dict[int, Pass] = {}
+"""By the thread that started it."""
+
+
 def current_pass() -> Pass | None:
-    """torch hands its thread-local objects on to the threads that work for the pass."""
-    return _internals._get_obj_in_tls(_KEY) if _internals._is_key_in_tls(_KEY) else None
+    """On an autograd thread, None also while several threads run a pass: it might be anyone's."""
+    if own := _running.get(threading.get_ident()):
+        return own
+    passes = list(_running.values())
+    return passes[0] if len(passes) == 1 and _internals._current_graph_task_id() != -1 else None
 
 
 def is_engine(frame: FrameType) -> bool:
@@ -47,17 +53,16 @@ def is_engine(frame: FrameType) -> bool:
 @contextmanager
 def watched_passes() -> Iterator[None]:
     run_backward = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
-    # Torch 2.11 cannot remove an entry. It leaves one of its own behind in the same way.
-    forget = getattr(_internals, "_remove_obj_from_tls", lambda key: _internals._stash_obj_in_tls(key, None))
 
     def run(*args: Any, **kwargs: Any) -> Any:
         if current_pass():  # reentrant checkpointing: the outer pass leads to the program
             return run_backward(*args, **kwargs)
-        _internals._stash_obj_in_tls(_KEY, Pass(sys._getframe(1), threading.get_ident(), dict(vars(rules))))
+        thread = threading.get_ident()
+        _running[thread] = Pass(sys._getframe(1), thread, dict(vars(rules)))
         try:
             return run_backward(*args, **kwargs)
         finally:
-            forget(_KEY)
+            del _running[thread]
 
     with patched(torch.autograd, "_engine_run_backward", run):
         yield

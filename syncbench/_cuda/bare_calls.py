@@ -66,7 +66,7 @@ def warnings_from_bare_calls() -> Iterator[None]:
     if torch.distributed.is_available():
         targets += [
             (torch.distributed.Work, "wait"),
-            (torch.distributed.Reducer, "_rebuild_buckets"),
+            (torch._C._distributed_c10d.Reducer, "_rebuild_buckets"),
             (torch.distributed, "_verify_params_across_processes"),
         ]
     with ExitStack() as stack:
