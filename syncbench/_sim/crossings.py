@@ -1,0 +1,118 @@
+"""The places where torch passes between Python and C++ with no function mode to see it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.jit._builtins import _register_builtin
+
+from syncbench._sim.calls import Function
+from syncbench._sim.context import changed, thread
+from syncbench._sim.gpu import gpu
+from syncbench._sim.internals import ENGINE_ENTRY, TensorBase, editing_modes, functions_unseen, modes
+from syncbench._sim.mode import MODE, seen_again
+from syncbench._sim.patching import Patches
+from syncbench._sim.placement import HOST, as_device, place, placement_of, tensors_in
+
+_torchs_has_torch_function = torch.overrides.has_torch_function
+
+
+def _run_backward(run: Callable[..., Any], roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+    gradients = args[0] if args else kwargs.get("grad_tensors", ())
+    with functions_unseen():
+        for root, gradient in zip(roots, gradients, strict=False):
+            if isinstance(root, Tensor) and isinstance(gradient, Tensor) and gradient.dim():
+                _refuse_other_place(root, gradient)
+        placement = max(map(placement_of, tensors_in((roots, gradients))), default=HOST)
+    with seen_again(), changed(backward_root=placement):
+        return run(roots, *args, **kwargs)
+
+
+def _refuse_other_place(root: Tensor, gradient: Tensor) -> None:
+    expected, found = placement_of(root), placement_of(gradient)
+    if expected != found:
+        raise RuntimeError(
+            f"invalid gradient at index 0 - expected device {as_device(expected)} but got {as_device(found)}"
+        )
+
+
+def _push_saved_tensor_hooks(push: Callable[..., None], *hooks: Callable[[Any], Any]) -> None:
+    """Packing happens in the middle of an operator, as when `save_on_cpu` downloads an activation."""
+
+    def seen(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def run(value: Any) -> Any:
+            with seen_again():
+                return hook(value)
+
+        return run
+
+    push(*map(seen, hooks))
+
+
+def _group_tensors(
+    group: Callable[..., Any], lists: Sequence[Sequence[Any]], with_indices: bool = False
+) -> Any:
+    """The optimizers' grouping by device and dtype, in which C++ would file everything under "cpu"."""
+    with functions_unseen():
+        placements = [placement_of(tensor) for tensor in lists[0]]
+    groups = {}
+    for placement in dict.fromkeys(placements):
+        chosen = [index for index, other in enumerate(placements) if other == placement]
+        part = [[tensors[index] for index in chosen] if tensors else tensors for tensors in lists]
+        for (device, dtype), (members, indices) in group(part, with_indices).items():
+            key = device if placement == HOST else as_device(placement), dtype
+            groups[key] = members, [chosen[index] for index in indices]
+    return groups
+
+
+def _make_wrapper_subclass(*args: Any, **kwargs: Any) -> Any:
+    device = kwargs.get("device")
+    placement = HOST if device is None else gpu.placement_named(device)
+    if placement != HOST:
+        kwargs["device"] = "cpu"
+    elif (context := thread.call).ambient is not None:  # in __torch_dispatch__, where the device reads "cpu"
+        placement = context.ambient if context.requested is None else context.requested
+    with functions_unseen():
+        wrapper = TensorBase._make_wrapper_subclass(*args, **kwargs)
+        place(wrapper, HOST if wrapper.is_meta else placement)
+    return wrapper
+
+
+def _run_script(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """TorchScript is C++ throughout, like one large composite operator."""
+    with editing_modes() as stack:
+        is_seen = MODE in stack
+        if is_seen:
+            stack.remove(MODE)
+    try:
+        return Function(run)(args, kwargs) if is_seen else run(*args, **kwargs)
+    finally:
+        if is_seen:
+            with editing_modes() as stack:
+                stack.insert(0, MODE)
+
+
+def _has_torch_function(arguments: Any) -> bool:
+    """Transformer layers ask this before their fast paths, which sync. Our mode must not count."""
+    if modes() != [MODE]:
+        return _torchs_has_torch_function(arguments)
+    with editing_modes() as stack:
+        stack.clear()
+    try:
+        return _torchs_has_torch_function(arguments)
+    finally:
+        MODE.__enter__()
+
+
+_register_builtin(_has_torch_function, "aten::has_torch_function")  # so that those layers can be scripted
+
+
+def install(patches: Patches) -> None:
+    patches.wrap(torch.autograd, ENGINE_ENTRY, _run_backward)
+    patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _push_saved_tensor_hooks)
+    patches.wrap(torch._C, "_group_tensors_by_device_and_dtype", _group_tensors)
+    patches.wrap(torch.ScriptFunction, "__call__", _run_script)
+    patches.wrap(torch.ScriptMethod, "__call__", _run_script)
+    patches.set(Tensor, _make_wrapper_subclass=staticmethod(_make_wrapper_subclass))
+    patches.set(torch.overrides, has_torch_function=_has_torch_function)

@@ -1,0 +1,85 @@
+"""The upper layer: decides how to run each function that the program calls."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FunctionType, MethodWrapperType
+from typing import Any
+
+from torch import Tensor
+
+from syncbench._sim import constructors, ruling, tensor_methods
+from syncbench._sim.calls import Function, apply_rules, survey
+from syncbench._sim.context import changed, thread
+from syncbench._sim.gpu import gpu
+from syncbench._sim.internals import TensorBase
+from syncbench._sim.mode import MODE, Handler, run_inside
+from syncbench._sim.placement import HOST
+from syncbench._sim.rulebook import Call, Rule
+
+_MAKES_NOTHING = """
+    __hash__ __len__ _set_grad_enabled data_ptr detach dim element_size expand is_complex is_contiguous
+    is_floating_point ndimension numel permute requires_grad_ select size squeeze storage_offset stride t
+    transpose unsqueeze untyped_storage view view_as
+"""
+"""Frequent functions that return a view or a plain fact, and so need nothing from us."""
+_QUIET_BACKWARD = """
+    __add__ __matmul__ __mul__ __radd__ __rmul__ __sub__ __truediv__ add addmm baddbmm bmm cat contiguous
+    conv2d div dropout flatten gelu layer_norm linear matmul mean mm mul relu reshape
+    scaled_dot_product_attention sigmoid silu softmax sub sum tanh unflatten
+"""
+"""Frequent functions whose backward neither waits nor makes a tensor from nothing."""
+_IN_PLACE_OPERATORS = tuple(
+    f"__i{name}__" for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
+)
+_REPLACEMENTS = {**tensor_methods.REPLACEMENTS, **constructors.REPLACEMENTS}
+
+
+def _choose_handler(function: Any) -> Handler | None:
+    name = getattr(function, "__name__", "")
+    rules = ruling.for_functions().get(function, ())
+    if replacement := _REPLACEMENTS.get(function):
+        handler: Handler = lambda args, kwargs: replacement(*args, **kwargs)  # noqa: E731
+    elif _is_python(function, name):
+        handler = functools.partial(run_inside, function)
+    elif not rules and (isinstance(function, MethodWrapperType) or name in _MAKES_NOTHING.split()):
+        return None
+    else:
+        handler = Function(
+            function,
+            writes_first=_writes_first(name),
+            backward_may_wait=name not in _QUIET_BACKWARD.split(),
+        ).__call__
+    return functools.partial(_run_with_rules, handler, rules, name) if rules else handler
+
+
+def _is_python(function: Any, name: str) -> bool:
+    # C++ finds a method by its name, so `super().unflatten(...)` in Tensor.unflatten hands us
+    # Tensor.unflatten again. Looking inside such a method would never end.
+    is_override = name in vars(TensorBase) and getattr(Tensor, name) is function
+    return isinstance(function, FunctionType) and not is_override
+
+
+def _writes_first(name: str) -> bool:
+    is_in_place = name.endswith("_") and not name.endswith("__")
+    return is_in_place or name == "__setitem__" or name in _IN_PLACE_OPERATORS
+
+
+def _run_with_rules(
+    handler: Callable[..., Any], rules: Sequence[Rule], name: str, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    placement, _ = survey((*args, *kwargs.values()))
+    if placement == HOST and (device := kwargs.get("device")) is not None:
+        placement = gpu.placement_named(device)
+    hides = placement != HOST and apply_rules(rules, name, Call(args, kwargs, {}))
+    with changed(hidden=hides or thread.call.hidden):
+        return handler(args, kwargs)
+
+
+@contextmanager
+def handling() -> Iterator[None]:
+    MODE.choose_handler = _choose_handler
+    try:
+        yield
+    finally:
+        MODE.handlers.clear()

@@ -1,0 +1,84 @@
+"""Every private function of torch that the simulator calls, under a plain name.
+
+tests/sim/test_internals.py holds each to what is expected of it here.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext, _device_constructors
+
+_C: Any = torch._C
+
+TensorBase: Any = _C.TensorBase
+Operator = torch._ops.OpOverload
+functions_unseen = _C.DisableTorchFunction
+"""Inside, no `__torch_function__` runs, ours included, so tensors show themselves as C++ sees them."""
+functions_seen = _C._EnableTorchFunction
+subclasses_are_asked: Callable[[], bool] = _C._is_torch_function_enabled
+NO_OVERRIDE = _C._disabled_torch_function_impl
+push_mode: Callable[[TorchFunctionMode], None] = _C._push_on_torch_function_stack
+pop_mode: Callable[[], TorchFunctionMode] = _C._pop_torch_function_stack
+mode_count: Callable[[], int] = _C._len_torch_function_stack
+any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
+next_node_number: Callable[[], int] = _C._autograd._get_sequence_nr
+running_node: Callable[[], Any] = _C._current_autograd_node
+parse_to: Callable[..., Any] = _C._nn._parse_to
+storage_of: Callable[[torch.Tensor], Any] = TensorBase.untyped_storage
+ENGINE_ENTRY = "_engine_run_backward"
+"""The function of `torch.autograd` that hands over to the C++ engine."""
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def generator_identity(generator: torch.Generator) -> int:
+    """The same for every Python object that wraps one C++ generator."""
+    return int(generator._cdata)  # type: ignore[attr-defined]
+
+
+def is_wrapper_subclass(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not _C._disabled_torch_dispatch_impl
+
+
+def parts_of(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The tensors that hold the data of one with no storage of its own."""
+    if _C._functorch.is_functorch_wrapped_tensor(tensor):
+        return [_C._functorch.get_unwrapped(tensor)]
+    with _C._AutoDispatchBelowADInplaceOrView():
+        if tensor.layout == torch.sparse_coo:
+            return [tensor._values(), tensor._indices()]
+        if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+            return [tensor.values(), tensor.crow_indices(), tensor.col_indices()]
+        if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+            return [tensor.values(), tensor.ccol_indices(), tensor.row_indices()]
+    return []
+
+
+def default_device(function: object) -> torch.device | None:
+    """What `torch.set_default_device` or `with torch.device(...)` asks of a factory in this thread."""
+    if mode_count() and function in _device_constructors():
+        bottom = _C._get_function_stack_at(0)
+        if isinstance(bottom, DeviceContext):
+            return bottom.device
+    return None
+
+
+def modes() -> list[TorchFunctionMode]:
+    """This thread's function modes, outermost first."""
+    return [_C._get_function_stack_at(index) for index in range(mode_count())]
+
+
+@contextmanager
+def editing_modes() -> Iterator[list[TorchFunctionMode]]:
+    """This thread's function modes, to change at will. torch wants a default device to stay outermost."""
+    stack = [pop_mode() for _ in range(mode_count())][::-1]
+    try:
+        yield stack
+    finally:
+        for mode in sorted(stack, key=lambda mode: not isinstance(mode, DeviceContext)):
+            push_mode(mode)

@@ -1,0 +1,68 @@
+"""How much device memory the program's tensors hold, for `torch.cuda.memory_stats` and its kin."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+CAPACITY = 80 << 30
+_BLOCK = 512  # CUDA's caching allocator rounds every request up to this
+_POOLS = ("all", "large_pool", "small_pool")
+_BYTE_STATISTICS = ("allocated_bytes", "active_bytes", "requested_bytes", "reserved_bytes")
+_OTHER_STATISTICS = ("allocation", "active", "segment", "inactive_split", "inactive_split_bytes")
+_COUNTERS = ("num_alloc_retries", "num_ooms", "num_sync_all_streams", "num_device_alloc", "num_device_free")
+
+
+@dataclass(slots=True)
+class Usage:
+    current: int = 0
+    peak: int = 0
+    allocated: int = 0
+    freed: int = 0
+
+
+usage: defaultdict[int, Usage] = defaultdict(Usage)
+"""By device. It outlasts a backend, as the tensors do."""
+
+
+class Allocation:
+    """Lives as long as one storage on the device."""
+
+    __slots__ = ("_nbytes", "_usage")
+
+    def __init__(self, device: int, nbytes: int) -> None:
+        self._nbytes = nbytes = -(-nbytes // _BLOCK) * _BLOCK
+        self._usage = held = usage[device]
+        held.allocated += nbytes
+        held.current += nbytes
+        if held.current > held.peak:
+            held.peak = held.current
+
+    def __del__(self) -> None:
+        self._usage.current -= self._nbytes
+        self._usage.freed += self._nbytes
+
+
+def reset_peak(device: int) -> None:
+    usage[device].peak = usage[device].current
+
+
+def reset_totals(device: int) -> None:
+    usage[device].allocated = usage[device].freed = 0
+
+
+def free_and_total(device: int) -> tuple[int, int]:
+    return max(CAPACITY - usage[device].current, 0), CAPACITY
+
+
+def statistics(device: int) -> dict[str, Any]:
+    """In the shape that torch expects. There is no cache, so nothing is reserved beyond what is held."""
+    held = usage[device]
+    in_use = {"current": held.current, "peak": held.peak, "allocated": held.allocated, "freed": held.freed}
+    unused = dict.fromkeys(in_use, 0)
+    return {
+        **{name: {"all": in_use, "large_pool": in_use, "small_pool": unused} for name in _BYTE_STATISTICS},
+        **{name: dict.fromkeys(_POOLS, unused) for name in _OTHER_STATISTICS},
+        **dict.fromkeys(("oversize_allocations", "oversize_segments"), unused),
+        **dict.fromkeys(_COUNTERS, 0),
+        "max_split_size": -1,
+    }

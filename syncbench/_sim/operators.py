@@ -1,0 +1,305 @@
+"""The lower layer: sees each ATen operator, applies its rules, runs it on the CPU and places its results."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from syncbench._sim import copies, costs, dispatcher, generators, limits, origins, precision, ruling
+from syncbench._sim.context import changed, thread
+from syncbench._sim.dispatcher import COMPOSITES, KERNELS
+from syncbench._sim.gpu import gpu
+from syncbench._sim.internals import Operator, functions_unseen
+from syncbench._sim.mode import seen_again
+from syncbench._sim.placement import HOST, as_device, pin, place, placement_of, tensors_in
+from syncbench._sim.rulebook import Call, Mixes, ReturnsOnHost
+
+Args = Sequence[Any]
+Kwargs = dict[str, Any]
+
+_CPU = torch.device("cpu")
+_VIEWS = """
+    _conj _indices _neg_view _reshape_alias _unsafe_view _values alias as_strided ccol_indices col_indices
+    crow_indices detach diagonal expand indices lift_fresh permute row_indices select slice split
+    split_with_sizes squeeze t transpose unbind unfold unsafe_split unsqueeze values view view_as_complex
+    view_as_real
+"""
+_ONE_KERNEL = """
+    _to_copy add add_ clone convolution convolution_backward copy_ div div_ embedding empty_like eye full
+    full_like mul mul_ native_group_norm new_empty new_empty_strided new_full new_ones new_zeros ones
+    ones_like scalar_tensor select_backward slice_backward sub sub_ sum zeros zeros_like
+"""
+"""Made of other operators, but of none that waits: not worth looking into, or one kernel on CUDA."""
+_DOES_NOT_READ = (
+    "empty_like",
+    "zeros_like",
+    "ones_like",
+    "full_like",
+    "new_",
+    "fill_",
+    "zero_",
+    "set_",
+    "is_",
+)
+
+
+class Kernel:
+    """What the simulator needs to know of one overload, worked out once."""
+
+    def __init__(self, operator: Operator) -> None:
+        schema = dispatcher.schema_of(operator)
+        self.qualified_name: str = schema.name
+        namespace, _, self.name = self.qualified_name.partition("::")
+        self.run_sealed = dispatcher.entry_point(operator)
+        self.run_open = dispatcher.kernel_of(operator, "CPU") or self.run_sealed
+        self.parameters = dispatcher.parameters_of(operator)
+        self.written = {a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write}
+        self.returns_new = any(result.alias_info is None for result in schema.returns)
+        self.takes_device = "device" in self.parameters
+        self.draws = "generator" in self.parameters or torch.Tag.nondeterministic_seeded in operator.tags
+        self.is_slow_in_half = self.name in precision.SLOW_IN_HALF
+        self.is_foreach = self.name.startswith("_foreach_") and self.run_open is not self.run_sealed
+        self.is_open = dispatcher.is_made_of_operators(operator.name()) and not (
+            self.name in _ONE_KERNEL.split() or self.is_foreach
+        )
+        self.rules = ruling.for_operators().get(operator.name().removeprefix(f"{namespace}::"), [])
+        self.may_mix = {
+            name for rule in self.rules if isinstance(rule, Mixes) for name in rule.parameters.split()
+        }
+        self.host_results = [
+            position for rule in self.rules if isinstance(rule, ReturnsOnHost) for position in rule.positions
+        ]
+
+    def __call__(self, args: Args, kwargs: Kwargs) -> Any:
+        placement = _first_device(args)
+        if kwargs and (placement is None or placement == HOST):
+            placement = _first_device((*args, *kwargs.values()))
+        if self.takes_device:
+            placement = self._destination(placement, kwargs)
+        if placement is None or placement == HOST:
+            return self._run_on_host(args, kwargs)
+        gpu.uses += 1
+        context = thread.call
+        hides = bool(self.rules) and ruling.apply(self.rules, self.qualified_name, self.call(args, kwargs))
+        # CUDA too falls back to a loop when the tensors of a foreach operator are not all in one place.
+        if (self.is_open or (self.is_foreach and context.mixed)) and _are_plain(args):
+            result = self.run_looking_inside(placement, hides, args, kwargs)
+        else:
+            if context.mixed:
+                self._refuse_mixed(placement, self.call(args, kwargs))
+            result = self._run_kernel(placement, args, kwargs)
+            if gpu.session.wants_launches:
+                costs.report_launch(self.name, args, result)
+        if self.returns_new or (self.written and _is_sparse(result)):
+            place(result, placement)
+        for position in self.host_results:
+            place(result[position] if isinstance(result, tuple) else result, HOST)
+        return result
+
+    def call(self, args: Args, kwargs: Kwargs) -> Call:
+        return Call(args, kwargs, self.parameters)
+
+    def run_looking_inside(self, placement: int, hides: bool, args: Args, kwargs: Kwargs) -> Any:
+        context = thread.call
+        outer = context.ambient, context.hidden
+        context.ambient, context.hidden = placement, context.hidden or hides
+        KERNELS.set_excluded(False)
+        try:
+            return self.run_open(*args, **kwargs)
+        finally:
+            KERNELS.set_excluded(True)
+            context.ambient, context.hidden = outer
+
+    def _destination(self, source: int | None, kwargs: Kwargs) -> int:
+        """Where a factory puts its result. C++ says "cpu" for the device too, so that alone tells nothing."""
+        device = kwargs.get("device")
+        if device is not None and device != _CPU:
+            if device.type == "cuda":
+                kwargs["device"] = _CPU
+            return gpu.placement_named(device)
+        context = thread.call
+        if context.requested is not None:
+            return context.requested
+        if source is not None:
+            return source
+        return origins.backward_placement() if context.ambient is None else context.ambient
+
+    def _run_on_host(self, args: Args, kwargs: Kwargs) -> Any:
+        if gpu.races.is_watching and not self.name.startswith(_DOES_NOT_READ):
+            gpu.host_reads(args)
+        if self.draws:
+            generators.for_draw(self.call(args, kwargs)["generator"], HOST)
+        return self.run_sealed(*args, **kwargs)
+
+    def _run_kernel(self, placement: int, args: Args, kwargs: Kwargs) -> Any:
+        if self.is_slow_in_half and precision.is_all_half(self.name, args):
+            return precision.run_widened(self.name, self.run_sealed, args, kwargs)
+        if self.draws:
+            if "generator" not in self.parameters:
+                with generators.as_default(placement):
+                    return self.run_sealed(*args, **kwargs)
+            generator = generators.for_draw(self.call(args, kwargs)["generator"], placement)
+            position = self.parameters["generator"][0]
+            if position < len(args):
+                args = (*args[:position], generator, *args[position + 1 :])
+            else:
+                kwargs["generator"] = generator
+        try:
+            return self.run_sealed(*args, **kwargs)
+        except RuntimeError as error:
+            if not precision.is_missing_kernel(self.name, error, args):
+                raise
+        return precision.run_widened(self.name, self.run_sealed, args, kwargs)
+
+    def _refuse_mixed(self, placement: int, call: Call) -> None:
+        for name in self.parameters.keys() - self.may_mix:
+            for tensor in tensors_in((call[name],)):
+                other = placement_of(tensor)
+                is_host_scalar = other == HOST and not tensor.dim() and name not in self.written
+                is_skipped_by_cat = self.name == "cat" and tensor.shape == (0,)
+                if other != placement and not (is_host_scalar or is_skipped_by_cat or tensor.is_meta):
+                    raise RuntimeError(
+                        "Expected all tensors to be on the same device, but found at least two devices, "
+                        f"{as_device(placement)} and {as_device(other)}! "
+                        f"(when checking argument {name} of {self.qualified_name})"
+                    )
+
+
+class _Copy(Kernel):
+    def __call__(self, args: Args, kwargs: Kwargs) -> Any:
+        target, source = args[:2]
+        if placement_of(target) == HOST == placement_of(source):
+            gpu.host_reads((source,))
+            return self.run_sealed(*args, **kwargs)
+        placement = placement_of(target)
+        result = self.run_sealed(*args, **kwargs)
+        if not target.is_meta:
+            gpu.uses += 1
+            place(target, placement)  # a sparse one has new parts
+            copies.copied(target, source, self.call(args, kwargs)["non_blocking"])
+        return result
+
+
+class _ToCopy(Kernel):
+    def __call__(self, args: Args, kwargs: Kwargs) -> Any:
+        source = placement_of(args[0])
+        destination = self._destination(source, kwargs)
+        if source == HOST == destination:
+            return self._run_on_host(args, kwargs)
+        result = self.run_sealed(*args, **kwargs)
+        if not result.is_meta:
+            gpu.uses += 1
+            non_blocking = kwargs.get("non_blocking", False)
+            place(result, destination)
+            if non_blocking and destination == HOST:
+                pin(result)
+            if source != destination or gpu.session.wants_launches:
+                copies.copied(result, args[0], non_blocking)
+        return result
+
+
+class _Foreign(Kernel):
+    """An operator from outside ATen: a collective, a range of the profiler, or a library's own."""
+
+    def __init__(self, operator: Operator) -> None:
+        super().__init__(operator)
+        name = operator.name()
+        self.rules, self.host_results, self.may_mix = [], [], set(self.parameters)
+        is_python = dispatcher.has_python_kernel(name, "CUDA")
+        kernel = dispatcher.kernel_of(operator, "CUDA" if is_python else "CPU")
+        self._is_unseen = dispatcher.has_kernel(name, "CUDA") and not is_python
+        self._cannot_run = kernel is None
+        self.run_open = kernel or self.run_sealed
+        self.is_open = not name.startswith(("c10d::", "_c10d_", "profiler::")) and (
+            kernel is not None or self._is_unseen
+        )
+
+    def run_looking_inside(self, placement: int, hides: bool, args: Args, kwargs: Kwargs) -> Any:
+        if self._cannot_run:
+            limits.refuse(f"the custom CUDA operator {self.qualified_name}")
+        if self._is_unseen:
+            gpu.caution(
+                f"{self.qualified_name} ran its CPU kernel: syncs in its CUDA kernel are not counted."
+            )
+        with seen_again():
+            return super().run_looking_inside(placement, hides, args, kwargs)
+
+
+def _first_device(values: Args) -> int | None:
+    """The device of the first tensor that is on one, else HOST, or None where there is no tensor."""
+    found = None
+    for value in values:
+        if isinstance(value, Tensor):
+            if (found := placement_of(value)) != HOST:
+                return found
+        elif type(value) is list and value and type(value[0]) is not int:
+            inner = _first_device(value)
+            if inner is not None and (found := inner) != HOST:
+                return found
+    return found
+
+
+def _is_sparse(value: object) -> bool:
+    return isinstance(value, Tensor) and value.layout is not torch.strided
+
+
+def _are_plain(args: Args) -> bool:
+    """Whether the dispatcher would pick the CPU's kernel for these."""
+    return all(
+        tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+        for tensor in tensors_in(args)
+    )
+
+
+_kernels: dict[int, tuple[Kernel, Operator]] = {}
+"""By the operator's id, since its hash is slow. Holding the operator keeps that id its own."""
+
+
+def _kernel_for(operator: Operator) -> Kernel:
+    name = operator.name()
+    special = {"aten::copy_": _Copy, "aten::_to_copy": _ToCopy}
+    kernel = special.get(name, Kernel if name.startswith("aten::") else _Foreign)(operator)
+    _kernels[id(operator)] = kernel, operator
+    return kernel
+
+
+def _intercept(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
+    known = _kernels.get(id(operator))
+    kernel = known[0] if known else _kernel_for(operator)
+    with functions_unseen():
+        KERNELS.set_excluded(True)
+        try:
+            return kernel(args, kwargs) if gpu.is_on else kernel.run_sealed(*args, **kwargs)
+        finally:
+            KERNELS.set_excluded(False)
+
+
+def _composite_with_rules(name: str) -> Callable[..., Any]:
+    kernel = Kernel(dispatcher.operator_named(name))
+
+    def intercept(*args: Any, **kwargs: Any) -> Any:
+        with functions_unseen(), COMPOSITES.excluded():
+            hides = False
+            if gpu.is_on and _first_device((*args, *kwargs.values())) not in (None, HOST):
+                with KERNELS.excluded(), torch.no_grad():
+                    hides = ruling.apply(kernel.rules, kernel.qualified_name, kernel.call(args, kwargs))
+            with changed(hidden=hides or thread.call.hidden):
+                return kernel.run_sealed(*args, **kwargs)
+
+    return intercept
+
+
+@functools.cache
+def register() -> None:
+    """Once in a process. Nothing is intercepted until a thread includes the keys."""
+    KERNELS.claim(_intercept)
+    COMPOSITES.claim(None)
+    ruled = ruling.for_operators().keys()
+    # A view shares its storage's tag, so it can pass. detach must, or nn.Parameter fails.
+    views = {overload for name in _VIEWS.split() for overload in dispatcher.overloads_of(name)}
+    for name in dispatcher.composites() | (views - ruled):
+        KERNELS.register(name, None)
+    for name in dispatcher.composites() & ruled:
+        COMPOSITES.register(name, _composite_with_rules(name))

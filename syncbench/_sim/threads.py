@@ -1,0 +1,96 @@
+"""Switching the simulator on and off in every thread.
+
+Function modes and dispatch keys belong to a thread, and only that thread can change its own. So each
+other thread gets a profile hook, which runs as soon as the thread runs any Python and then removes itself.
+"""
+
+import ctypes
+import itertools
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from syncbench._sim.dispatcher import COMPOSITES, KERNELS
+from syncbench._sim.gpu import gpu
+from syncbench._sim.internals import editing_modes
+from syncbench._sim.mode import MODE
+
+_RESTORES_STATE = ("syncbench._sim.", "torch.overrides", "torch.autograd.graph")
+"""On its way out, code in these modules puts back the modes or keys that it found."""
+
+
+def _follow_gpu() -> None:
+    is_on = gpu.is_on
+    with editing_modes() as stack:
+        stack[:] = [*([MODE] if is_on else []), *(mode for mode in stack if mode is not MODE)]
+    KERNELS.set_included(is_on)
+    COMPOSITES.set_included(is_on)
+
+
+def _hook(frame: FrameType | None, event: object, argument: object) -> None:
+    while frame is not None:
+        if frame.f_globals.get("__name__", "").startswith(_RESTORES_STATE):
+            return
+        frame = frame.f_back
+    sys.setprofile(None)
+    _follow_gpu()
+
+
+def _hook_other_threads() -> None:
+    if len(sys._current_frames()) == 1:
+        return
+    if sys.version_info >= (3, 12):
+        own = sys.getprofile()
+        sys._setprofileallthreads(_hook)
+        sys.setprofile(own)
+    else:
+        _hook_other_threads_through_c()
+
+
+@ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object, ctypes.c_int, ctypes.c_void_p)
+def _c_hook(_: object, frame: FrameType, event: int, argument: object) -> int:
+    _hook(frame, event, argument)
+    return 0
+
+
+def _hook_other_threads_through_c() -> None:
+    """Python 3.11 can set another thread's profile hook only through its C API."""
+
+    def function(name: str, result: Any, *parameters: Any) -> Any:
+        return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+    pointer = ctypes.c_void_p
+    interpreter, own = function("PyInterpreterState_Get", pointer)(), function("PyThreadState_Get", pointer)()
+    first = map(function("PyInterpreterState_ThreadHead", pointer, pointer), [interpreter])
+    following = function("PyThreadState_Next", pointer, pointer, pointer)  # it ignores the second argument
+    set_profile = function("_PyEval_SetProfile", ctypes.c_int, pointer, type(_c_hook), pointer)
+    # Built from iterators so that no bytecode runs during the walk: no thread can end and free its state.
+    states = itertools.takewhile(
+        bool, itertools.accumulate(itertools.chain(first, itertools.repeat(0)), following)
+    )
+    list(map(set_profile, filter(own.__ne__, states), itertools.repeat(_c_hook), itertools.repeat(None)))
+
+
+def follow_gpu_in_all_threads() -> None:
+    """Make every thread that exists agree with `gpu.is_on`."""
+    _follow_gpu()
+    _hook_other_threads()
+
+
+@contextmanager
+def following_new_threads() -> Iterator[None]:
+    programs_hook = threading.getprofile()
+
+    def start(frame: FrameType, event: str, argument: object) -> None:
+        sys.setprofile(programs_hook)
+        _follow_gpu()
+
+    threading.setprofile(start)
+    try:
+        yield
+    finally:
+        if threading.getprofile() is start:
+            threading.setprofile(programs_hook)
