@@ -69,13 +69,11 @@ class Call:
 class Program:
     """Calls in the order in which the host made them. Each refers only to earlier ones."""
 
-    def __init__(self, latencies: Latencies) -> None:
+    def __init__(self, latencies: Latencies, queue_depth: int = LAUNCH_QUEUE_DEPTH) -> None:
         self.latencies = latencies
         self.calls = [Call()]
         self._frontiers: dict[Hashable, Frontier] = {}
-        self._queues: defaultdict[Hashable, deque[int]] = defaultdict(
-            lambda: deque(maxlen=LAUNCH_QUEUE_DEPTH)
-        )
+        self._queues: defaultdict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=queue_depth))
 
     def add(self, call: Call) -> int:
         """Append a call and return its index."""
@@ -87,7 +85,7 @@ class Program:
         index, queue = len(self.calls) - 1, self._queues[stream]
         self.calls[index].work = work
         work.after += self._frontiers.get(stream, ())
-        if len(queue) == LAUNCH_QUEUE_DEPTH:
+        if len(queue) == queue.maxlen:
             work.room_after = queue[0]
         queue.append(index)
         self._frontiers[stream] = (index,)

@@ -5,8 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from statistics import median
 
-from syncbench._model.program import Call, Frontier, Latencies, Program, Work
-from syncbench._model.streams import StreamHistory, unlaunched_work
+from syncbench._model.program import ORIGIN, Call, Frontier, Latencies, Program, Work
+from syncbench._model.streams import StreamHistory, queue_depth, unlaunched_work
 from syncbench._model.threads import HostOrder, loop_threads
 from syncbench._model.timeline import label
 from syncbench._traces import activity
@@ -29,9 +29,11 @@ class RecordedProgram(Program):
     """Holds the recorded length of no sync and of no stalled launch."""
 
     def __init__(self, trace: activity.Activity) -> None:
-        super().__init__(ROCM if trace.is_rocm else CUDA)
+        depth = queue_depth(trace)
+        super().__init__(ROCM if trace.is_rocm else CUDA, depth)
         self.loop_threads = loop_threads(trace)
         self.indexes: dict[activity.Call, int] = {}
+        self.last_unlaunched = ORIGIN
         self.batches: defaultdict[int | None, list[activity.Work]] = defaultdict(list)
         """The work of each correlation number."""
         for work in trace.work:
@@ -40,7 +42,7 @@ class RecordedProgram(Program):
 
         self._trace = trace
         self._order = HostOrder(self.loop_threads, trace.start_us)
-        self._history = StreamHistory()
+        self._history = StreamHistory(depth)
         self._points = {call: point for point in trace.syncs for call in point.calls}
         launches_us = [call.end_us - call.start_us for call in trace.calls if call.role == "launch"]
         self._usual_launch_us = median(launches_us or [_COPY_CALL_US])
@@ -62,12 +64,12 @@ class RecordedProgram(Program):
 
     def _add_unlaunched(self, recorded: activity.Work) -> None:
         """Nothing says what it waited for, so it keeps its recorded time."""
-        index = self.add(Call())
+        index = self.last_unlaunched = self.add(Call())
         start_us = recorded.start_us - self._trace.start_us
         work = Work(device_us=recorded.end_us - recorded.start_us, not_before_us=start_us)
         work.is_collective = bool(_COLLECTIVE.search(recorded.name))
         self.enqueue(work, recorded.stream)
-        work.after, work.room_after = (), 0
+        work.after, work.room_after = (), ORIGIN
         self._history.add(index, [recorded])
         self._last_stream = self._last_stream or recorded.stream
 
@@ -102,19 +104,28 @@ class RecordedProgram(Program):
 
     def _add_work(self, recorded: activity.Call, call: Call, batch: Sequence[activity.Work]) -> None:
         first, history = batch[0], self._history
-        work = Work(
-            device_us=history.length_us(batch),
-            is_collective=any(_COLLECTIVE.search(each.name) for each in batch),
-        )
-        if first is self._trace.work[0]:  # it may have waited for work from before the trace
-            work.not_before_us = first.start_us - self._trace.start_us
-        if first.pageable and first.direction == "upload":
+        is_staged = first.pageable and first.direction == "upload"
+        if is_staged:
             call.host_us = _COPY_CALL_US + min(first.nbytes, CHUNK_BYTES) / _STAGED_BYTES_PER_US
-            if first.nbytes > CHUNK_BYTES or (not first.nbytes and work.device_us > _CHUNK_TRANSFER_US):
-                work.holds_host_us = max(work.device_us - _CHUNK_TRANSFER_US, 0)
         elif history.was_full(first.stream, recorded.start_us) and recorded not in self._points:
             call.host_us = self._usual_launch_us
-        work.after = history.awaited_by(first, recorded.start_us + call.host_us)
+        launched_us = recorded.start_us + call.host_us
+        awaited = history.awaited_by(first, launched_us)
+        # Whatever held up the trace's first work came before the trace.
+        is_first = first is self._trace.work[0]
+        start_us = first.start_us
+        if recorded.role == "graph_launch" and not is_first:
+            start_us = history.graph_start_us(launched_us + self.latencies.start_us, awaited)
+        work = Work(
+            device_us=history.length_us(batch, start_us),
+            not_before_us=start_us - self._trace.start_us if is_first else 0,
+            is_collective=any(_COLLECTIVE.search(each.name) for each in batch),
+            after=awaited,
+        )
+        if is_staged and (
+            first.nbytes > CHUNK_BYTES if first.nbytes else work.device_us > _CHUNK_TRANSFER_US
+        ):
+            work.holds_host_us = max(work.device_us - _CHUNK_TRANSFER_US, 0)
 
         index = len(self.calls) - 1
         self.enqueue(work, first.stream)

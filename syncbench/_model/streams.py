@@ -19,7 +19,6 @@ _LAUNCH_TO_START_US = 30
 _HANDOVER_US = 30
 """The longest that work takes to start once the stream that it waited for is done."""
 _CLOCK_ERROR_US = 1
-_NEARLY_FULL = int(0.9 * LAUNCH_QUEUE_DEPTH)
 
 
 def unlaunched_work(trace: activity.Activity) -> list[tuple[float, activity.Work]]:
@@ -52,12 +51,30 @@ def unlaunched_work(trace: activity.Activity) -> list[tuple[float, activity.Work
     return sorted(((time_us, work) for work, time_us in queued_us.items()), key=lambda pair: pair[0])
 
 
+def queue_depth(trace: activity.Activity) -> int:
+    """The usual depth of the launch queue, unless the trace shows that its queue held clearly more."""
+    launched_us = {call.correlation: call.start_us for call in trace.calls if call.correlation is not None}
+    ends_us: defaultdict[activity.Stream, list[float]] = defaultdict(list)
+    seen, deepest = set(), 0
+    for work in trace.work:
+        if work.correlation is not None and work.correlation in seen:
+            continue  # a graph takes one place
+        seen.add(work.correlation)
+        earlier = ends_us[work.stream]
+        if len(earlier) > LAUNCH_QUEUE_DEPTH and work.correlation in launched_us:
+            deepest = max(deepest, 1 + len(earlier) - bisect_right(earlier, launched_us[work.correlation]))
+        earlier.append(work.end_us)
+    return deepest if deepest > 1.05 * LAUNCH_QUEUE_DEPTH else LAUNCH_QUEUE_DEPTH
+
+
 class StreamHistory:
     """When the work that has been queued so far really ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, queue_depth: int) -> None:
+        self._nearly_full = int(0.9 * queue_depth)  # the depth at which launches stall varies a little
         self._ends_us: defaultdict[activity.Stream, list[float]] = defaultdict(list)
         self._indexes: defaultdict[activity.Stream, list[int]] = defaultdict(list)
+        self._ends_by_index_us: dict[int, float] = {}
         self.drained_us = -math.inf
 
     def add(self, index: int, batch: Sequence[activity.Work]) -> None:
@@ -65,12 +82,16 @@ class StreamHistory:
         for work in batch:
             self._ends_us[work.stream].append(max(work.end_us, self._free_us(work.stream)))
             self._indexes[work.stream].append(index)
-            self.drained_us = max(self.drained_us, work.end_us)
+        self._ends_by_index_us[index] = end_us = max(work.end_us for work in batch)
+        self.drained_us = max(self.drained_us, end_us)
 
-    def length_us(self, batch: Sequence[activity.Work]) -> float:
-        """The gaps inside a graph launch are work. Time shared with the kernel before is counted there."""
-        start_us = max(batch[0].start_us, self._free_us(batch[0].stream))
-        return max(max(work.end_us for work in batch) - start_us, 0.0)
+    def length_us(self, batch: Sequence[activity.Work], start_us: float) -> float:
+        """Where work overlaps the kernel before it, the time that they share is counted there."""
+        return max(max(work.end_us for work in batch) - max(start_us, self._free_us(batch[0].stream)), 0.0)
+
+    def graph_start_us(self, launched_us: float, awaited: Frontier) -> float:
+        """A trace may lack any of a graph's kernels, the first ones too. So all its gaps count as work."""
+        return max([launched_us, *(self._ends_by_index_us[index] for index in awaited)])
 
     def awaited_by(self, work: activity.Work, launched_us: float) -> Frontier:
         """Work that started late, just as another stream's ended, is taken to have waited for that."""
@@ -88,7 +109,7 @@ class StreamHistory:
     def was_full(self, stream: activity.Stream, time_us: float) -> bool:
         """Whether a launch at that time may have had to wait for room."""
         ends_us = self._ends_us[stream]
-        return len(ends_us) >= _NEARLY_FULL and ends_us[-_NEARLY_FULL] > time_us
+        return len(ends_us) >= self._nearly_full and ends_us[-self._nearly_full] > time_us
 
     def _free_us(self, stream: activity.Stream) -> float:
         ends_us = self._ends_us[stream]

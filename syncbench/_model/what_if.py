@@ -74,9 +74,13 @@ class WhatIf:
     def _heir(self, removed: Collection[int], changed: Replay) -> str | None:
         """Where the host would block instead, if most of the wait comes back."""
         before, inherited = self.baseline, Counter[str]()
+        own = {self._program.calls[index].label for index in removed}
         for index in self._counted(changed.blocked_us):
-            if label := self._program.calls[index].label:
-                inherited[label] += round(changed.blocked_us[index] - before.blocked_us[index])
+            call = self._program.calls[index]
+            if call.label:
+                # One line may hold several sites, and "moves to itself" would tell the reader nothing.
+                name = f"{call.label} ({call.sync.kind})" if call.sync and call.label in own else call.label
+                inherited[name] += round(changed.blocked_us[index] - before.blocked_us[index])
         for index in self._counted(changed.held_us.keys() - changed.blocked_us.keys()):
             was_us = 0 if index in removed else before.held_us[index]
             inherited[PAGEABLE_COPY] += round(changed.held_us[index] - was_us)

@@ -284,3 +284,64 @@ def test_with_too_many_sites_the_longest_are_tried_and_the_rest_are_counted(tmp_
         "aten::op3",
     }
     assert any("5 sites that block longest. The other 3" in note for note in run.notes)
+
+
+def test_a_long_trace_s_gains_are_scaled_from_its_first_steps(tmp_path):
+    # Of 40 steps, only the third has a sync, which holds up 4 ms of host code. That is 100 µs a step.
+    trace = BuiltTrace()
+    for number, start in enumerate(range(0, 400_000, 10_000)):
+        trace.step(number, start, start + 10_000)
+        trace.launch(start, (start + 10, start + 4_000))
+        if number in (2, 30):
+            trace.sync(f"aten::in_step_{number}", start + 10, start + 4_005)
+    run = trace.run(tmp_path)
+    assert savings(run)["aten::in_step_2"].per_step_us == pytest.approx(100, abs=1)
+    assert savings(run)["aten::in_step_30"] is None
+    assert any("start of the trace" in note for note in run.notes)
+
+
+def test_a_deeper_launch_queue_is_seen_in_the_trace(tmp_path):
+    # 3,000 launches go in behind a 100 ms kernel with no stall, so the wait stays in the sync after them.
+    trace = BuiltTrace()
+    trace.step(1, 0, 200_000)
+    trace.launch(0, (10, 100_000))
+    for number in range(3_000):
+        trace.launch(10 + 10 * number, (100_001 + 2 * number, 100_002 + 2 * number))
+    trace.sync("aten::item", 30_010, 106_005)
+    saving = trace.run(tmp_path).saving
+    assert (saving.per_step_us, saving.doubt) == (about(76_000), None)
+
+
+def test_later_kernels_with_no_launch_make_the_gain_doubtful(tmp_path):
+    trace = kernel_sync_host_kernel()
+    trace.unlaunched((24_011, 25_000))
+    assert "no recorded launch" in trace.run(tmp_path).saving.doubt
+
+
+def test_a_wait_for_an_older_event_is_doubtful_unless_the_trace_names_the_event(tmp_path):
+    def saving(names_event):
+        trace = BuiltTrace()
+        trace.step(1, 0, 9_000)
+        trace.launch(0, (10, 3_000))
+        older = trace.call("cudaEventRecord", 6, 7)
+        trace.launch(10, (3_001, 8_000))
+        trace.call("cudaEventRecord", 16, 17)
+        wait = trace.sync("wait", 20, 3_005, "cudaEventSynchronize")
+        if names_event:
+            trace.detail(
+                wait, "Event Sync", 20, stream=-1, wait_on_stream=7, wait_on_cuda_event_record_corr_id=older
+            )
+        return trace.run(tmp_path).saving
+
+    assert (saving(True).per_step_us, saving(True).doubt) == (about(1_000), None)
+    assert "the replay" in saving(False).doubt
+
+
+def test_a_graph_s_first_kernels_may_be_missing_from_the_trace(tmp_path):
+    trace = BuiltTrace()
+    trace.step(1, 0, 30_000)
+    trace.launch(0, (10, 20))
+    trace.work(trace.call("cudaGraphLaunch", 10, 15), 9_000, 10_000)
+    trace.sync("aten::item", 20, 10_005)
+    saving = trace.run(tmp_path).saving
+    assert (saving.per_step_us, saving.doubt) == (about(10_000), None)
