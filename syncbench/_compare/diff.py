@@ -9,18 +9,23 @@ from typing import Literal
 from syncbench._compare.matching import Identity, identity, match
 from syncbench._record.result import Run, Site
 
-__all__ = ["Change", "Diff", "Identity", "Tally", "diff", "identity", "match", "per_step"]
+__all__ = ["Change", "Diff", "Identity", "Tally", "diff", "has_steps", "identity", "match", "per_step"]
 
 Status = Literal["removed", "added", "changed", "same"]
 Outcome = Literal["fewer", "more", "moved", "no change"]
 STATUSES: tuple[Status, ...] = ("removed", "added", "changed", "same")
 
 
+def has_steps(run: Run) -> bool:
+    """A trace that marks no steps counts as one, but no figure per step should be made of that."""
+    return run.steps > 0 and (run.source, run.steps, run.step_basis) != ("trace", 1, None)
+
+
 def per_step(run: Run, sites: Iterable[Site]) -> float | None:
     """The syncs of `sites` in a typical step, or in a mean one where the run records no phases."""
-    if run.steps <= 0:
+    if not has_steps(run):
         return None
-    return sum(site.per_step if site.phases or site.per_step else site.count / run.steps for site in sites)
+    return sum(site.per_step if site.phases else site.count / run.steps for site in sites)
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Change:
-    """One statement on both sides. It has several sites if it waits in several ways or for several callers."""
+    """One statement on both sides. It has a site for each kind of wait and for each caller."""
 
     status: Status
     before: Tally
@@ -114,7 +119,7 @@ class Diff:
 
 
 def diff(before: Run, after: Run) -> Diff:
-    have_steps = min(before.steps, after.steps) > 0
+    have_steps = has_steps(before) and has_steps(after)
     by_update = have_steps and _accumulate_differently(before, after)
     by_step = by_update or (have_steps and before.steps != after.steps)
 

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 def tables(path: str | os.PathLike[str]) -> "Tables":
-    """A `result.json`, or the `--out` folder that holds one, as pandas DataFrames: `.sites` and `.timings`."""
+    """A `result.json`, or the folder that holds one, as pandas DataFrames: `.sites` and `.timings`."""
     from syncbench._render.tables import read_tables
 
     return read_tables(path)

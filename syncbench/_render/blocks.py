@@ -1,7 +1,8 @@
 """What a report is made of, before it is terminal text, Markdown or HTML. Nothing here is escaped yet."""
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from syncbench._render.units import number
@@ -34,6 +35,11 @@ def plain(line: Line) -> str:
     return "".join(piece if isinstance(piece, str) else piece.text for piece in line)
 
 
+def prose(text: str) -> Line:
+    """Text in which pairs of backticks mark code."""
+    return [Code(part) if index % 2 else part for index, part in enumerate(re.split("`([^`]+)`", text))]
+
+
 def joined(separator: str, lines: Sequence[Line]) -> Line:
     return [piece for line in lines if line for piece in (separator, *line)][1:]
 
@@ -63,6 +69,7 @@ class Column:
     spell: Callable[[float], str] | None = None
     """None for a column of text."""
     adds_up: bool = False
+    is_estimate: bool = False
 
     def show(self, cell: Cell) -> Line:
         if cell is None:
@@ -87,11 +94,6 @@ class Table:
     columns: Sequence[Column]
     rows: Sequence[Row]
     folded: bool = False
-
-    def without_unknown_columns(self) -> "Table":
-        kept = [i for i in range(len(self.columns)) if any(row.cells[i] is not None for row in self.rows)]
-        rows = [replace(row, cells=[row.cells[i] for i in kept]) for row in self.rows]
-        return replace(self, columns=[self.columns[i] for i in kept], rows=rows)
 
     @property
     def total(self) -> Row | None:

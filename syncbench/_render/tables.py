@@ -71,19 +71,21 @@ def read_tables(path: str | os.PathLike[str]) -> Tables:
 
 def csv_files(result: Result) -> dict[str, str]:
     return {
-        "sites.csv": _csv(_site_rows(result), list(_SITE_TYPES)),
-        "timings.csv": _csv(_timing_rows(result), list(_TIMING_TYPES)),
+        "sites.csv": _csv(_site_rows(result), _SITE_TYPES),
+        "timings.csv": _csv(_timing_rows(result), _TIMING_TYPES),
     }
 
 
-def _csv(rows: Iterator[Row], columns: list[str]) -> str:
+def _csv(rows: Iterator[Row], types: dict[str, str]) -> str:
+    def spelled(cell: str | float | None, dtype: str) -> object:
+        if isinstance(cell, str):
+            return csv_text(cell)
+        return f"{cell:.12g}" if cell is not None and dtype == "float64" else cell
+
     text = io.StringIO()
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
-    writer.writeheader()
-    for row in rows:
-        writer.writerow(
-            {name: csv_text(cell) if isinstance(cell, str) else cell for name, cell in row.items()}
-        )
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(types)
+    writer.writerows([spelled(row.get(name), dtype) for name, dtype in types.items()] for row in rows)
     return text.getvalue()
 
 

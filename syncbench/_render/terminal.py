@@ -19,7 +19,8 @@ _NARROWEST_FIRST_COLUMN = 24
 def show(view: View, console: Console | None = None) -> None:
     console = console or Console()
     lines = _Page(console.width, wraps=console.is_terminal).of(view)
-    console.print(Text("\n").join(_harmless(line, console.encoding) for line in lines), soft_wrap=True)
+    text = Text("\n").join(_harmless(line, console.encoding) for line in lines)
+    console.print(Text(text.plain) if console.no_color else text, soft_wrap=True)
 
 
 def say(line: Line, console: Console | None = None) -> None:

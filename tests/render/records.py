@@ -1,5 +1,7 @@
 """Hand-built results, one of each form that the renderers serve."""
 
+import msgspec
+
 from syncbench._record.events import Location
 from syncbench._record.result import (
     FORMAT,
@@ -44,7 +46,8 @@ def run(*sites, **fields):
 
 
 def result(*runs, **fields):
-    return Result(format=FORMAT, runs=list(runs), **fields)
+    built = Result(format=FORMAT, runs=list(runs), **fields)
+    return msgspec.convert(msgspec.to_builtins(built), Result)  # so that times are floats, as real ones are
 
 
 def pair(before, after, **after_fields):
@@ -153,7 +156,7 @@ def trace():
     return result(
         run(
             site(4, op="aten::index", kind="upload", annotation="forward", blocked_us=26_400,
-                 ranks={0: 2, 1: 2}, saving=moved, **nowhere),
+                 ranks={0: 2, 1: 2}, saving=moved, by_step={551: 2, 552: 2}, **nowhere),
             site(2, annotation="loss", blocked_us=5_000, ranks={0: 2}, saving=Saving(per_step_us=1_200),
                  **nowhere),
             name="dlrm",

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
-from syncbench._compare.diff import Change, per_step
+from syncbench._compare.diff import Change, has_steps, per_step
 from syncbench._record.result import Run, Site
 from syncbench._render import origin
 from syncbench._render.blocks import plain
 from syncbench._render.plots import canvas
-from syncbench._render.plots.canvas import BLUE, EDGE, GREEN, GREY, ORANGE, VERMILION, WIDTH, Canvas
+from syncbench._render.plots.canvas import BLUE, EDGE, GREY, ORANGE, VERMILION, WIDTH, Canvas
 from syncbench._render.subjects import Subject, blocked_per_step_us, by_cost, side_name
 from syncbench._render.units import counted, duration, number, time_unit
 from syncbench._render.view import checks
@@ -58,7 +58,9 @@ def syncs_by_site(subject: Subject) -> Canvas | None:
     sites = sorted(run.sites, key=lambda site: (-site.per_step, -site.count))
 
     def caption(site: Site) -> str:
-        return number(site.count) + f"  ({number(site.per_step)} per {subject.step})" * bool(site.per_step)
+        return number(site.count) + f"  ({number(site.per_step)} per {subject.step})" * (
+            site.per_step > 0 and run.steps > 1
+        )
 
     groups = [_Group(_site_name(site), [(site.count, caption(site))]) for site in sites[:_MOST_GROUPS]]
     if rest := sites[_MOST_GROUPS:]:
@@ -106,8 +108,8 @@ def cost_by_site(subject: Subject) -> Canvas | None:
     where_from = f"times {origin.of_times([run])}; {origin.SAVING}"
     if len(sites) > _MOST_GROUPS:
         where_from += f"; the first {_MOST_GROUPS} of {number(len(sites))} sites"
-    series = {"host blocked": VERMILION, "saved if removed": GREEN}
-    each = f" per {subject.step}" * (run.steps > 0) + " and rank" * (run.steps > 0 and len(run.ranks) > 1)
+    series = {"host blocked": VERMILION, "saved if removed": BLUE}
+    each = f" per {subject.step}" * has_steps(run) + ", mean of the ranks" * (len(run.ranks) > 1)
     return _chart(
         f"{_name(subject, run)}: time blocked and time saved",
         where_from,

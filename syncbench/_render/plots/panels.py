@@ -126,6 +126,8 @@ def _dress(axes: Axes, panel: Panel, label_length: int) -> None:
         axes.set_yscale("log")
     if panel.x_marks:
         axes.margins(y=0.12)  # room for their names
+    if panel.style == "histogram" and not panel.log_y:
+        axes.set_ylim(bottom=0)
     _ticks(axes.xaxis, xs)
     _ticks(axes.yaxis, ys)
 

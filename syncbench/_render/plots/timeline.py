@@ -16,7 +16,7 @@ from syncbench._render.plots.canvas import BLUE, EDGE, GREY, INK, PALE, VERMILIO
 from syncbench._render.subjects import Subject, side_name
 from syncbench._render.units import counted, time_unit
 
-_IDLE = "#FCE9B2"
+_IDLE = "#F7EC7A"
 _KEY = {"host runs": PALE, "host waits": VERMILION, "device busy": BLUE, "device idle": _IDLE}
 _LEFT = 0.85
 _WIDTH = WIDTH - _LEFT - EDGE - 0.1
@@ -114,7 +114,7 @@ class _Lanes:
         ]
         is_exact = len(spans) <= _COLUMNS // 2
         shapes = [points[index : index + 4] for index in range(0, len(points), 4)] if is_exact else [points]
-        shape = PolyCollection(shapes, color=colour, linewidth=outline if is_exact else 0)
+        shape = PolyCollection(shapes, color=colour, linewidth=outline if is_exact else 0, snap=False)
         self._axes.add_collection(shape, autolim=False)
 
     def _name_waits(self, waits: Sequence[Span], numbers: dict[str, str]) -> None:

@@ -1,7 +1,7 @@
 """A result in words and tables. Every medium shows this one view, so they cannot disagree."""
 
 from syncbench._record.result import Result
-from syncbench._render.blocks import Block, Command, Paragraph, Section, View
+from syncbench._render.blocks import Block, Command, Paragraph, Section, View, prose
 from syncbench._render.subjects import Subject, subjects
 from syncbench._render.view import checks, comparison, context, single, sites, variants, verdicts
 
@@ -14,6 +14,7 @@ def view(result: Result) -> View:
     shared_notes = _shared_notes(result) if len(found) > 1 else []
     unfixed = [run for s in found for run in (s.runs[-1:] if s.form == "comparison" else s.runs)]
     closing: list[Block] = [
+        *variants.explanation(found),
         *sites.advice_for(site for run in unfixed for site in run.sites),
         *context.note_list(shared_notes),
         *context.environment(result.runs),
@@ -31,8 +32,8 @@ def _shared_notes(result: Result) -> list[str]:
 def _section(subject: Subject, shared_notes: list[str], *, is_alone: bool) -> Section:
     blocks: list[Block] = [] if is_alone else [Paragraph(verdicts.verdict(subject))]
     if subject.case and subject.case.summary:
-        blocks.append(Paragraph([subject.case.summary]))
-    blocks += checks.failures(subject.runs)
+        blocks.append(Paragraph(prose(subject.case.summary)))
+    blocks += checks.warnings(subject.runs)
     blocks += checks.race_list(subject.runs)
     blocks += _BODIES[subject.form](subject)
     said = [*shared_notes, *(subject.diff.warnings if subject.form == "comparison" else [])]

@@ -1,11 +1,12 @@
 """Whether a run can be trusted: its checks, its races, and whether it finished."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from syncbench._record.result import Check, Run
-from syncbench._render.blocks import Block, Bullets, Code, Column, Line, Paragraph, Row, Strong, Table, joined
+from syncbench._render.blocks import Block, Bullets, Code, Column, Line, Paragraph, Row, Strong, joined
 from syncbench._render.units import counted, listed, number
+from syncbench._render.view import columns
 from syncbench._render.view.sites import place, source
 
 _UNSETTLED = ("not checked", "not deterministic")
@@ -74,8 +75,7 @@ def check_table(runs: Sequence[Run]) -> list[Block]:
         is_everyone = len(members) == len(runs)
         who = None if len(with_checks) < 2 else ["all" if is_everyone else variants]
         rows.append(Row([[name], [word], who], _details(members)))
-    columns = [Column("check"), Column("outcome"), Column("variants")]
-    return [Table("Checks", "", columns, rows).without_unknown_columns()] if rows else []
+    return columns.table("Checks", runs, [Column("check"), Column("outcome"), Column("variants")], rows)
 
 
 def _details(members: Sequence[tuple[Run, Check]]) -> list[Line]:
@@ -106,15 +106,27 @@ def race_list(runs: Sequence[Run]) -> list[Block]:
     return [Bullets("Races: on a GPU these can read stale values", items)] if items else []
 
 
-def failures(runs: Sequence[Run]) -> list[Block]:
+def warnings(runs: Sequence[Run]) -> list[Block]:
     return [
-        Paragraph(
-            [
-                Strong("Partial result", "bad"),
-                *([" for ", Code(run.variant)] if len(runs) > 1 else []),
-                f": {(run.failure or 'the run did not finish').rstrip('.')}. The figures cover only what ran.",
-            ]
-        )
+        Paragraph([heading, *([" for ", Code(run.variant)] if len(runs) > 1 else []), f": {text}"])
         for run in runs
-        if run.partial
+        for heading, text in _warnings(run)
     ]
+
+
+def _warnings(run: Run) -> Iterator[tuple[Strong, str]]:
+    warning = Strong("Warning", "warning")
+    if run.partial:
+        cause = (run.failure or "the run did not finish").rstrip(".")
+        yield Strong("Partial result", "bad"), f"{cause}. The figures cover only what ran."
+    if not run.used_device and run.source != "trace":  # the reader of traces says what to record
+        yield warning, 'it never used the device, so it could not sync. Does it move its work to "cuda"?'
+    if run.loop and run.loop.leftover_micro_batches:
+        leftover = f"{counted(run.loop.leftover_micro_batches, 'micro-batch')} never reached an update"
+        if run.loop.updates:
+            yield (
+                warning,
+                f"{leftover}. Step the optimizer on the last, incomplete group, or its gradients are lost.",
+            )
+        else:
+            yield warning, f"{leftover}, since no torch optimizer took a step."

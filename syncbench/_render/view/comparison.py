@@ -1,107 +1,91 @@
 """Before and after: two revisions, two results or two traces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from syncbench._compare.diff import STATUSES, Change, Status, Tally
+from syncbench._compare.diff import STATUSES, Change, Status, has_steps
 from syncbench._record.result import Loop, Times
 from syncbench._render import origin
 from syncbench._render.blocks import Block, Cell, Code, Column, Line, Paragraph, Row, Strong, Table, Tone
 from syncbench._render.subjects import Subject, side_name
-from syncbench._render.units import duration, listed, number
-from syncbench._render.view import checks, sites, variants
+from syncbench._render.units import counted, duration, listed, number
+from syncbench._render.view import checks, columns, sites, variants
 
 _TONES: dict[Status, Tone] = {"removed": "good", "added": "bad", "changed": "warning", "same": "plain"}
+_MOST_OPEN_REMAINING = 5
 
 
 def blocks(subject: Subject) -> list[Block]:
-    change = subject.diff
-    verdicts = checks.check_table(subject.runs)
     return [
-        *(Paragraph([Strong("Warning", "warning"), f": {text}"]) for text in change.warnings),
+        *(Paragraph([Strong("Warning", "warning"), f": {text}"]) for text in subject.diff.warnings),
         _summary_table(subject),
         *variants.ratio_list(subject),
         *_change_table(subject),
         *_remaining_table(subject),
-        *(
-            verdicts
-            or [
-                Paragraph(["Whether the results stayed the same was ", Strong("not checked", "warning"), "."])
-            ]
-        ),
+        *checks.check_table(subject.runs),
     ]
 
 
 def _summary_table(subject: Subject) -> Table:
-    step, sides = subject.step, (subject.diff.before, subject.diff.after)
-
-    def row(name: str, figure: Callable[[Tally], float | None], spell: Callable[[float], str]) -> list[Row]:
-        figures = [figure(side) for side in sides]
-        cells = [None if value is None else [spell(value)] for value in figures]
-        return [Row([[name], *cells])] if any(cells) else []
-
-    def loop(side: Tally) -> Loop:
-        return side.run.loop or Loop()
-
-    def times(side: Tally) -> Times:
-        return side.run.times or Times()
-
-    def site_count(side: Tally) -> int:
-        return sum(bool((c.before if side is sides[0] else c.after).sites) for c in subject.diff.changes)
-
-    knows_blocked = any(site.blocked_us is not None for side in sides for site in side.sites)
-    counts = [
-        *row("syncs in all", lambda side: side.count, number),
-        *row(f"syncs per {step}", lambda side: side.per_step, number),
-        *row("sites", site_count, number),
-        *row(
-            "steps",
-            lambda side: None if step == "update" and side.run.loop else side.run.steps or None,
-            number,
-        ),
-        *row("updates", lambda side: loop(side).updates or None, number),
-        *row("micro-batches", lambda side: loop(side).micro_batches or None, number),
-    ]
-    if any(loop(side).skipped_updates for side in sides):
-        counts += row("skipped updates", lambda side: loop(side).skipped_updates, number)
-    timings = [
-        *row("time per call", lambda side: times(side).call_us, duration),
-        *row(f"time per {step}", lambda side: times(side).step_us, duration),
-        *row("wall time", lambda side: times(side).wall_us, duration),
-        *row("GPU idle", lambda side: times(side).gpu_idle_us, duration),
-        *row(
-            "host blocked (not time saved)", lambda side: side.blocked_us if knows_blocked else None, duration
-        ),
-    ]
-    columns = [Column(""), *(Column(side_name(run), number) for run in subject.runs)]
-    return Table(
-        "Before and after", origin.of_figures(subject.runs, times=bool(timings)), columns, counts + timings
+    change, step, runs = subject.diff, subject.step, subject.runs
+    sides = change.before, change.after
+    loops = [run.loop or Loop() for run in runs]
+    times = [run.times or Times() for run in runs]
+    steps_are_updates = step == "update" and all(run.loop for run in runs)
+    counts = _rows(
+        number,
+        ("syncs in all", [side.count for side in sides]),
+        (f"syncs per {step}", [side.per_step for side in sides]),
+        ("sites", [len(change.changes) - len(change.having(status)) for status in ("added", "removed")]),
+        (f"{step}s", [run.steps if has_steps(run) and not steps_are_updates else None for run in runs]),
+        ("updates", [loop.updates or None for loop in loops]),
+        ("micro-batches", [loop.micro_batches or None for loop in loops]),
+        ("skipped updates", [loop.skipped_updates for loop in loops] * any(x.skipped_updates for x in loops)),
     )
+    knows_blocked = any(site.blocked_us is not None for side in sides for site in side.sites)
+    timings = _rows(
+        duration,
+        ("time per call", [one.call_us for one in times]),
+        (
+            f"time per {step}",
+            [one.step_us and one.step_us * s.scale for one, s in zip(times, sides, strict=True)],
+        ),
+        ("wall time", [one.wall_us for one in times]),
+        ("GPU idle", [one.gpu_idle_us for one in times]),
+        ("host blocked (not time saved)", [side.blocked_us for side in sides] * knows_blocked),
+    )
+    headings = [Column(""), *(columns.count(side_name(run)) for run in runs)]
+    return Table("Before and after", origin.of_figures(runs, times=bool(timings)), headings, counts + timings)
+
+
+def _rows(spell: Callable[[float], str], *named: tuple[str, Sequence[float | None]]) -> list[Row]:
+    """One for each figure that is known on either side."""
+    return [
+        Row([[name], *(None if value is None else [spell(value)] for value in values)])
+        for name, values in named
+        if any(value is not None for value in values)
+    ]
 
 
 def _change_table(subject: Subject) -> list[Block]:
     """Each site that differs, and one row for the rest, so that the totals are the runs' own."""
     change = subject.diff
-    differing, same = change.having("removed", "added", "changed"), change.having("same")
-    if not differing:
-        return []
+    rows = [_change_row(subject, one) for one in change.having("removed", "added", "changed")]
+    if rows and (same := change.having("same")):
+        sizes = sum(change.size(one.before) for one in same), sum(change.size(one.after) for one in same)
+        rows.append(Row([[counted(len(same), "other site")], ["same"], *sizes]))
     unit = f" per {subject.step}" * change.by_step
-    columns = [Column("site"), Column("change")]
-    columns += [Column(side + unit, number, adds_up=True) for side in ("before", "after")]
-    rows = [_change_row(subject, one) for one in differing]
-    if same:
-        sizes = [
-            sum(change.size(side(one)) for one in same) for side in (lambda c: c.before, lambda c: c.after)
-        ]
-        rows.append(Row([[f"{len(same)} other site{'s' * (len(same) > 1)}"], ["same"], *sizes]))
+    headings = [Column("site"), Column("change")]
+    headings += [columns.count(side + unit, adds_up=True) for side in ("before", "after")]
     tallies = [f"{len(found)} {status}" for status in STATUSES[:-1] if (found := change.having(status))]
-    return [Table(f"Sites: {listed(tallies)}", origin.of_figures(subject.runs, times=False), columns, rows)]
+    return columns.table(f"Sites: {listed(tallies)}", subject.runs, headings, rows)
 
 
 def _change_row(subject: Subject, one: Change) -> Row:
-    size = subject.diff.size
+    size, side = subject.diff.size, one.after if one.after.sites else one.before
     cells: list[Cell] = [[Strong(one.status, _TONES[one.status])], size(one.before), size(one.after)]
-    found = one.after.sites or one.before.sites
-    return sites.site_row(found, cells, [_former_file(one), sites.rhythm(found, subject.step)])
+    return sites.site_row(
+        side.sites, cells, [_former_file(one), sites.rhythm(side.run, side.sites, subject.step)]
+    )
 
 
 def _former_file(one: Change) -> Line:
@@ -110,24 +94,19 @@ def _former_file(one: Change) -> Line:
 
 
 def _remaining_table(subject: Subject) -> list[Block]:
+    after, step = subject.runs[-1], subject.step
     remaining = [one for one in subject.diff.changes if one.after.sites]
     if not remaining:
-        return [Paragraph(["No syncs remain."])]
+        return [Paragraph(["No syncs remain."])] if after.used_device and not after.partial else []
     remaining.sort(key=lambda one: (-(one.after.per_step or 0), -one.after.count))
-    columns = [
+    rows = []
+    for one in remaining:
+        details = [_former_file(one), sites.rhythm(after, one.after.sites, step)]
+        rows.append(sites.site_row(one.after.sites, [one.after.per_step, one.after.count], details))
+    headings = [
         Column("site"),
-        Column(f"per {subject.step}", number, adds_up=True),
-        Column("syncs in all", number, adds_up=True),
+        *(columns.count(f"syncs {per}", adds_up=True) for per in (f"per {step}", "in all")),
     ]
-    rows = [
-        sites.site_row(
-            one.after.sites,
-            [one.after.per_step, one.after.count],
-            [_former_file(one), sites.rhythm(one.after.sites, subject.step) if one.after.run.steps else []],
-        )
-        for one in remaining
-    ]
-    where_from = origin.of_figures(subject.runs[-1:], times=False)
-    return [
-        Table("Syncs that remain", where_from, columns, rows, folded=len(rows) > 5).without_unknown_columns()
-    ]
+    return columns.table(
+        "Syncs that remain", [after], headings, rows, folded=len(rows) > _MOST_OPEN_REMAINING
+    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from syncbench._record.result import Run
 from syncbench._render import origin
-from syncbench._render.blocks import Block, Bullets, Code, Line, joined
+from syncbench._render.blocks import Block, Bullets, Code, Line, joined, prose
 from syncbench._render.subjects import side_name
 
 
@@ -13,7 +13,7 @@ def notes(runs: Sequence[Run], leave_out: Sequence[str]) -> list[str]:
     """Each note once, with the names of its variants unless it holds for all."""
     holders: dict[str, list[str]] = {}
     for run in runs:
-        for note in _notes(run):
+        for note in run.notes:
             holders.setdefault(note, []).append(run.variant)
     return [
         note if len(variants) >= len(runs) else f"{note} ({', '.join(variants)})"
@@ -23,12 +23,7 @@ def notes(runs: Sequence[Run], leave_out: Sequence[str]) -> list[str]:
 
 
 def note_list(texts: Sequence[str]) -> list[Block]:
-    return [Bullets("Notes", [[text] for text in texts])] if texts else []
-
-
-def _notes(run: Run) -> list[str]:
-    is_unsaid = not run.used_device and not any("device" in note for note in run.notes)
-    return ["The device was never used, so there was nothing to count."] * is_unsaid + run.notes
+    return [Bullets("Notes", [prose(text) for text in texts])] if texts else []
 
 
 def environment(runs: Sequence[Run]) -> list[Block]:

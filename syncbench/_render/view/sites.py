@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from syncbench._compare.diff import has_steps
 from syncbench._record.events import Location
 from syncbench._record.result import PHASES, Phase, Run, Saving, Site
-from syncbench._record.steps import LISTED_STEPS
 from syncbench._render.advice import ADVICE, topic
-from syncbench._render.blocks import Block, Bullets, Cell, Code, Line, Row, Strong, joined
+from syncbench._render.blocks import Block, Bullets, Cell, Code, Line, Row, Strong, joined, prose
 from syncbench._render.units import clipped, listed, number
 
 _LONGEST_STATEMENT = 240
+_MOST_LISTED = 10
 
 
 def phase_name(phase: Phase, step: str) -> str:
@@ -45,7 +46,7 @@ def _distinct(sites: Sequence[Site], part: Callable[[Site], str | None]) -> list
 
 
 def _cause(sites: Sequence[Site], busiest: Site) -> Line:
-    line: list[Line] = [[listed(_distinct(sites, lambda site: site.kind))]]
+    line: list[Line] = [[listed(_distinct(sites, lambda site: site.kind)).replace("unknown", "unknown kind")]]
     if busiest.file:  # otherwise the operator and the annotation are already its name
         if operators := _distinct(sites, lambda site: site.op):
             line.append(["by ", *joined(", ", [[Code(operator)] for operator in operators])])
@@ -72,45 +73,65 @@ def _callers(sites: Sequence[Site]) -> Line:
     return joined(" ", [["called from ", *joined(", ", shown), rest], statement])
 
 
-def rhythm(sites: Sequence[Site], step: str) -> Line:
+def rhythm(run: Run, sites: Sequence[Site], step: str) -> Line:
     """When they fire, unless that is simply in every step."""
+    if not has_steps(run):
+        return []
+    if any(site.by_step for site in sites):
+        return [_by_traced_step(sites)]
     counts = sum((Counter(site.phases) for site in sites), Counter[Phase]())
     if not counts or ("steady" in counts and counts.keys() <= {"first", "steady"}):
         return []
-    periodic_steps = sorted({index for site in sites for index in site.periodic_steps})
-    parts = []
-    for phase in (phase for phase in PHASES if phase in counts):
-        part = f"{number(counts[phase])} {'' if phase in ('steady', 'periodic') else 'in '}"
-        part += f"the first {step}" if phase == "first" else phase_name(phase, step)
-        parts.append(part + (f" ({at_steps(periodic_steps, step)})" if phase == "periodic" else ""))
-    return [", ".join(parts).removesuffix(" ()")]
+    when: dict[Phase, str] = {
+        "setup": "in set-up",
+        "first": f"in the first {step}",
+        "steady": "steady",
+        "periodic": f"periodic ({periodic_steps(sites, step)})".removesuffix(" ()"),
+        "teardown": "in teardown",
+    }
+    return [", ".join(f"{number(counts[phase])} {when[phase]}" for phase in PHASES if phase in counts)]
+
+
+def periodic_steps(sites: Sequence[Site], step: str) -> str:
+    return at_steps(sorted({index for site in sites for index in site.periodic_steps}), step)
 
 
 def at_steps(indices: Sequence[int], step: str) -> str:
-    if not indices:
-        return ""
-    shown = [str(index) for index in indices[:8]]
-    is_cut = len(indices) > len(shown) or len(indices) >= LISTED_STEPS
-    return f"at {step}{'s' * (len(indices) > 1)} " + (", ".join([*shown, "…"]) if is_cut else listed(shown))
+    return f"at {_steps(indices, step)}" if indices else ""
 
 
-def rank_split(run: Run, site: Site) -> Line:
-    """Which ranks sync how often, if they differ."""
-    ranks_by_count: dict[int, list[str]] = {}
-    for rank in run.ranks if site.ranks else []:
-        ranks_by_count.setdefault(site.ranks.get(rank.rank, 0), []).append(str(rank.rank))
-    if len(ranks_by_count) < 2:
-        return []
-    groups = [f"{number(n)} on rank{'s' * (len(r) > 1)} {listed(r)}" for n, r in ranks_by_count.items()]
-    return [Strong("ranks differ", "warning"), f": {listed(groups)}"]
+def _by_traced_step(sites: Sequence[Site]) -> str:
+    steps_by_count: dict[int, list[int]] = {}
+    for index, count in sorted(sum((Counter(site.by_step) for site in sites), Counter[int]()).items()):
+        steps_by_count.setdefault(count, []).append(index)
+    parts = [
+        f"{number(n)} in {'each of ' * (len(at) > 1)}{_steps(at, 'step')}" for n, at in steps_by_count.items()
+    ]
+    return "; ".join(parts[:_MOST_LISTED] + ["…"] * (len(parts) > _MOST_LISTED))
 
 
-def saving_caveats(saving: Saving | None) -> list[Line]:
+def _steps(indices: Sequence[int], step: str) -> str:
+    """The record keeps only the first steps of a long run, so the rest are not counted here."""
+    shown = [str(index) for index in indices[:_MOST_LISTED]]
+    spelled = ", ".join([*shown, "…"]) if len(indices) > len(shown) else listed(shown, _MOST_LISTED)
+    return f"{step}{'s' * (len(indices) > 1)} {spelled}"
+
+
+def site_caveats(run: Run, site: Site) -> list[Line]:
+    """Those of a site's saving, without the reason for a doubt that the whole run's saving gives."""
+    said = run.saving.doubt if run.saving and run.source == "trace" else None
+    return saving_caveats(site.saving, site.label, said) if site.saving else []
+
+
+def saving_caveats(saving: Saving, label: str = "", doubt_said: str | None = None) -> list[Line]:
     lines: list[Line] = []
-    if saving and saving.moves_to:
-        lines.append(["without it, the wait would only move to ", Code(saving.moves_to)])
-    if saving and saving.doubt:
-        lines.append([Strong("doubtful saving", "warning"), f": {saving.doubt}"])
+    if heir := saving.moves_to:
+        heir = "a later sync at the same place" if heir == label else heir
+        lines.append(["if removed, the wait moves to ", heir if heir.startswith("a ") else Code(heir)])
+    if saving.doubt:
+        lines.append(
+            [Strong("doubtful saving", "warning"), f": {saving.doubt}" * (saving.doubt != doubt_said)]
+        )
     return lines
 
 
@@ -127,5 +148,4 @@ def _advice_line(name: str, sites: Sequence[Site]) -> Line:
     kind = sites[0].kind
     is_general = name == kind
     which: Line = [] if is_general else [" at ", Code(sites[0].label), " and others" * (len(sites) > 1)]
-    words = [Code(text) if index % 2 else text for index, text in enumerate(ADVICE[name].split("`"))]
-    return [Strong(kind), *which, ": ", *words]
+    return [Strong(kind), *which, ": ", *prose(ADVICE[name])]

@@ -8,15 +8,14 @@ from syncbench._record.result import Ratio, Run, Times
 from syncbench._render import origin
 from syncbench._render.blocks import Block, Bullets, Cell, Code, Column, Line, Paragraph, Row, Table, joined
 from syncbench._render.subjects import Subject, blocked_per_step_us
-from syncbench._render.units import duration, number
-from syncbench._render.view import checks, sites
+from syncbench._render.units import duration
+from syncbench._render.view import checks, columns, sites
 
 
 def blocks(subject: Subject) -> list[Block]:
     own_tables = subject.case.tables if subject.case else []
     return [
-        _variant_table(subject),
-        *_queued_work(subject.runs),
+        *_variant_table(subject),
         *ratio_list(subject),
         *_site_table(subject),
         *checks.check_table(subject.runs),
@@ -24,41 +23,35 @@ def blocks(subject: Subject) -> list[Block]:
     ]
 
 
-def _variant_table(subject: Subject) -> Table:
-    columns = [
+def _variant_table(subject: Subject) -> list[Block]:
+    has_odd_steps = any(site.count != site.per_step * run.steps for run in subject.runs for site in run.sites)
+    headings = [
         Column("variant"),
-        Column(f"syncs per {subject.step}", number),
-        Column("time per call", duration),
-        Column(f"time per {subject.step}", duration),
+        columns.count(f"syncs per {subject.step}"),
+        columns.count("syncs in all"),
+        columns.time("time per call"),
+        columns.time(f"time per {subject.step}"),
         Column("checks"),
     ]
     rows = []
     for run in subject.runs:
         times = run.times or Times()
-        rows.append(
-            Row(
-                [
-                    [Code(run.variant)],
-                    per_step(run, run.sites),
-                    times.call_us,
-                    times.step_us,
-                    checks.tally(run),
-                ]
-            )
-        )
-    has_times = any(row.cells[2] is not None or row.cells[3] is not None for row in rows)
-    return Table(
-        "Variants", origin.of_figures(subject.runs, times=has_times), columns, rows
-    ).without_unknown_columns()
+        counts = [per_step(run, run.sites), run.syncs if has_odd_steps and run.steps else None]
+        rows.append(Row([[Code(run.variant)], *counts, times.call_us, times.step_us, checks.tally(run)]))
+    queued = {run.queued_us for run in subject.runs if run.queued_us and run.times}
+    title = "Variants"
+    if len(queued) == 1:
+        title += f", with {duration(queued.pop())} of device work queued before each call"
+    return columns.table(title, subject.runs, headings, rows)
 
 
-def _queued_work(runs: Sequence[Run]) -> list[Block]:
-    queued = {run.queued_us for run in runs if run.queued_us and run.times}
-    if len(queued) != 1:
+def explanation(subjects: Sequence[Subject]) -> list[Block]:
+    """What the times of cases mean, said once."""
+    if not any(run.times and run.times.call_us is not None for s in subjects for run in s.runs):
         return []
     text = (
-        f"Each call finds {duration(queued.pop())} of device work queued. A call's time is how long it holds "
-        "the host; a step's includes that work, which has to run either way."
+        "Time per call is how long the host is held. Time per step includes the device's work, which has "
+        "to run either way. So time blocked is not time saved."
     )
     return [Paragraph([text])]
 
@@ -74,46 +67,35 @@ def ratio_list(subject: Subject) -> list[Block]:
         times = run.times or Times()
         if line := joined("; ", [spelled("call", times.call_ratio), spelled(subject.step, times.step_ratio)]):
             items.append([Code(run.variant), ": ", *line])
-    title = f"Time relative to {subject.runs[0].variant} ({origin.of_times(subject.runs)}; median and 95% interval)"
-    return [Bullets(title, items)] if items else []
+    method = f"{origin.of_times(subject.runs)}; median and 95% interval"
+    return [Bullets(f"Time relative to {subject.runs[0].variant} ({method})", items)] if items else []
 
 
 def _site_table(subject: Subject) -> list[Block]:
-    columns = [
+    step = subject.step
+    headings = [
         Column("site"),
         Column("variant"),
-        Column(f"syncs per {subject.step}", number),
-        Column(f"blocked per {subject.step}", duration),
-        Column(f"saved per {subject.step}", duration),
+        columns.count(f"syncs per {step}"),
+        columns.time(f"blocked per {step}"),
+        columns.saving(f"saved per {step}"),
     ]
     rows = []
     for run in subject.runs:
         for site in run.sites:
-            saved_us = site.saving.per_step_us if site.saving else None
-            cells: list[Cell] = [
-                [run.variant],
-                per_step(run, [site]),
+            times = [
                 blocked_per_step_us(run, site.blocked_us),
-                saved_us,
+                site.saving.per_step_us if site.saving else None,
             ]
-            more = [sites.rhythm([site], subject.step), *sites.saving_caveats(site.saving)]
-            rows.append(sites.site_row([site], cells, more))
-    if not rows:
-        return []
-    has_times, has_savings = (any(row.cells[index] is not None for row in rows) for index in (3, 4))
-    where_from = origin.of_figures(subject.runs, times=has_times, savings=has_savings)
-    return [Table("Sites", where_from, columns, rows).without_unknown_columns()]
+            details = [sites.rhythm(run, [site], step), *sites.site_caveats(run, site)]
+            rows.append(sites.site_row([site], [[run.variant], per_step(run, [site]), *times], details))
+    return columns.table("Sites", subject.runs, headings, rows)
 
 
 def _own_table(table: record.Table, runs: Sequence[Run]) -> Table:
-    width = max([len(table.columns), *map(len, table.rows)])
-    cells: list[list[Cell]] = [
-        [[cell] if isinstance(cell, str) else cell for cell in (*row, *[""] * (width - len(row)))]
-        for row in table.rows
+    rows: list[list[Cell]] = [[[c] if isinstance(c, str) else c for c in row] for row in table.rows]
+    headings = [
+        columns.count(name) if any(isinstance(row[index], int | float) for row in rows) else Column(name)
+        for index, name in enumerate(table.columns)
     ]
-    names = [*table.columns, *[""] * (width - len(table.columns))]
-    columns = [
-        Column(name, number if any(isinstance(row[index], int | float) for row in cells) else None)
-        for index, name in enumerate(names)
-    ]
-    return Table(table.title, origin.of_values(runs), columns, [Row(row) for row in cells])
+    return Table(table.title, origin.of_values(runs), headings, [Row(row) for row in rows])

@@ -2,23 +2,21 @@
 
 from collections.abc import Sequence
 
-from syncbench._compare.diff import Change, Diff, per_step
+from syncbench._compare.diff import Change, Diff, has_steps, per_step
 from syncbench._record.result import Run
 from syncbench._render import origin
 from syncbench._render.blocks import Code, Line, Strong, joined
 from syncbench._render.subjects import Subject
 from syncbench._render.units import counted, duration, number
-from syncbench._render.view import checks
+from syncbench._render.view import checks, ranks
 
 
 def verdict(subject: Subject) -> Line:
     runs = subject.runs
-    clauses = [_of_change(subject) if len(runs) > 1 else _of_run(subject), checks.clause(runs)]
-    if subject.form == "comparison" and not clauses[-1]:
+    clauses = [_of_change(subject) if len(runs) > 1 else _of_run(runs[0], subject.step), checks.clause(runs)]
+    if subject.form == "comparison" and not any(run.checks for run in runs):
         clauses.append(["results not checked"])
-    if subject.form == "case" and any(run.partial for run in runs[1:-1]):
-        clauses.append([Strong("a variant did not finish", "bad")])
-    return [*joined("; ", clauses), "."]
+    return _sentence([*clauses, _unfinished(runs[1:-1], "variant")])
 
 
 def overall(subjects: Sequence[Subject]) -> Line:
@@ -28,104 +26,112 @@ def overall(subjects: Sequence[Subject]) -> Line:
     if not runs:
         return ["This result holds no runs."]
     if all(len(subject.runs) > 1 for subject in subjects):
-        fewer = sum(_is_whole(subject) and subject.diff.outcome == "fewer" for subject in subjects)
+        fewer = sum(not _obstacle(subject) and subject.diff.outcome == "fewer" for subject in subjects)
         noun = "case" if all(subject.form == "case" for subject in subjects) else "comparison"
         claim = f"Fewer syncs in {fewer} of {counted(len(subjects), noun)}"
+        if more := sum(not _obstacle(subject) and subject.diff.outcome == "more" for subject in subjects):
+            claim += f", and more in {more}"
     else:
         claim = f"{counted(sum(run.syncs for run in runs), 'sync')} in {counted(len(runs), 'run')}"
     origins = " and ".join(dict.fromkeys(origin.of_counts([run]) for run in runs))
-    clauses = [[Strong(claim), f" ({origins})"], checks.clause(runs)]
-    if partial := sum(run.partial for run in runs):
-        clauses.append([Strong(f"{counted(partial, 'run')} did not finish", "bad")])
+    return _sentence([[Strong(claim), f" ({origins})"], checks.clause(runs), _unfinished(runs, "run")])
+
+
+def _sentence(clauses: Sequence[Line]) -> Line:
     return [*joined("; ", clauses), "."]
 
 
-def _is_whole(subject: Subject) -> bool:
-    return all(run.used_device and not run.partial for run in (subject.runs[0], subject.runs[-1]))
+def _unfinished(runs: Sequence[Run], noun: str) -> Line:
+    partial = sum(run.partial for run in runs)
+    return [Strong(f"{counted(partial, noun)} did not finish", "bad")] if partial else []
 
 
-def _of_run(subject: Subject) -> Line:
-    [run] = subject.runs
+def _of_run(run: Run, step: str) -> Line:
     mark = f" ({origin.of_counts([run])})"
     opening: Line = [Strong("Partial result", "bad"), ": "] if run.partial else []
+    if not run.sites and not run.used_device:
+        return [*opening, Strong("Nothing to count", "warning"), ": the device was never used"]
     if not run.sites:
-        unused = ", but the device was never used" * (not run.used_device)
-        steps = f" in {counted(run.steps, subject.step)}" if run.steps else ""
-        tone_is_good = run.used_device and not run.partial
-        return [*opening, Strong("No syncs", "good" if tone_is_good else "plain"), steps + mark + unused]
+        steps = f" in {counted(run.steps, step)}" * has_steps(run)
+        return [*opening, Strong("0 syncs") if run.partial else Strong("No syncs", "good"), steps + mark]
     total = f"{counted(run.syncs, 'sync')} at {counted(len(run.sites), 'site')}"
-    ranks = f" on {len(run.ranks)} ranks" * (len(run.ranks) > 1)
+    over_ranks = f" over {len(run.ranks)} ranks" * (len(run.ranks) > 1)
     typical = per_step(run, run.sites)
     if run.source == "trace" or typical is None:
-        return [*opening, Strong(total), ranks + mark, *_cost(run, subject.step)]
-    when = f"in a typical {subject.step}" if any(s.phases for s in run.sites) else f"per {subject.step}"
-    together = f" over {len(run.ranks)} ranks" * (len(run.ranks) > 1)
-    return [*opening, Strong(f"{counted(typical, 'sync')} {when}"), f"{together}, and {total} in all{mark}"]
+        return [*opening, Strong(total), over_ranks + mark, *_cost(run, step)]
+    when = f"in a typical {step}" if any(site.phases for site in run.sites) else f"per {step}"
+    if over_ranks and typical and not ranks.odd_ranks(run):
+        over_ranks += f" ({number(typical / len(run.ranks))} on each)"
+    return [*opening, Strong(f"{counted(typical, 'sync')} {when}"), f"{over_ranks}, and {total} in all{mark}"]
 
 
 def _cost(run: Run, step: str) -> Line:
     if run.blocked_us is None:
         return []
-    blocked = f" blocked the host for {duration(run.blocked_us)} ({'modelled' if run.source == 'sim' else 'measured'})"
-    if run.saving is None:
-        return [blocked]
-    each = f" per {step}" * (run.steps > 0)
-    doubt = ", which is doubtful" * bool(run.saving.doubt)
-    return [
-        blocked,
-        f"; removing them would save an estimated {duration(run.saving.per_step_us)}{each}{doubt}",
-    ]
+    how = "modelled" if run.source == "sim" else "measured"
+    text = f" blocked the host for {duration(run.blocked_us)} in all ({how})"
+    if saving := run.saving:
+        gain = f"{duration(saving.per_step_us)}{f' per {step}' * has_steps(run)}"
+        text += f"; removing them would save {gain if saving.per_step_us >= 0.05 else 'nothing'}"
+        text += " (a doubtful estimate)" if saving.doubt else " (estimated)"
+    return [text]
+
+
+def _obstacle(subject: Subject) -> Line:
+    """Why the counts of the two sides say nothing about the change."""
+    for run in (subject.runs[0], subject.runs[-1]):
+        if run.partial:
+            return [Code(run.variant), " did not finish"]
+        if not run.used_device and not run.sites:
+            return [Code(run.variant), " never used the device"]
+    return []
 
 
 def _of_change(subject: Subject) -> Line:
-    for run in (subject.runs[0], subject.runs[-1]):
-        if run.partial:
-            return [Strong("No verdict", "bad"), ": ", Code(run.variant), " did not finish"]
+    if obstacle := _obstacle(subject):
+        return [Strong("No verdict", "bad"), ": ", *obstacle]
     change = subject.diff
-    is_per_step = change.by_step or (
-        subject.form == "case" and change.before.per_step != change.after.per_step
-    )
-    is_per_step |= subject.form == "case" and change.outcome in ("moved", "no change")
-    before, after = change.before.per_step, change.after.per_step
-    unit, aside = f" per {subject.step}", ""
-    if not is_per_step or before is None or after is None:
-        if before is not None and after is not None:
-            aside = f"{number(before)} to {number(after)}" if before != after else f"still {number(after)}"
-            aside += f"{unit}; "
-        before, after, unit = change.before.count, change.after.count, ""
+    before, after, unit, aside = _headline_figures(subject)
     mark = f" ({aside}{origin.of_counts(subject.runs)})"
-    unused = [run for run in (subject.runs[0], subject.runs[-1]) if not run.used_device]
-    tail: Line = [", but ", Code(unused[-1].variant), " never used the device"] if unused else []
     if change.outcome in ("fewer", "more"):
-        is_fewer = after < before
-        claim = f"Syncs{unit} {'fall' if is_fewer else 'rise'} from {number(before)} to {number(after)}"
-        return [Strong(claim, "good" if is_fewer else "bad"), mark, *_side_effects(subject), *tail]
+        claim = f"Syncs{unit} {'fall' if after < before else 'rise'} from {number(before)} to {number(after)}"
+        return [Strong(claim, "good" if after < before else "bad"), mark, *_side_effects(subject)]
     same = f": {counted(after, 'sync')}{unit} before and after{mark}"
     if change.outcome == "moved":
-        return [
-            Strong("No change in the count", "warning"),
-            same,
-            "; the wait only moved",
-            *_move(change),
-            *tail,
-        ]
+        return [Strong("No change in the count", "warning"), same, "; the wait only moved", *_move(change)]
     if gone_or_new := change.having("removed", "added"):
         outside = f"; {counted(len(gone_or_new), 'site')} outside it came or went"
-        return [Strong(f"No change in a typical {subject.step}", "warning"), same, outside, *tail]
-    return [Strong("No change", "warning"), same, *tail]
+        return [Strong(f"No change in a typical {subject.step}", "warning"), same, outside]
+    return [Strong("No change", "warning"), same]
+
+
+def _headline_figures(subject: Subject) -> tuple[float, float, str, str]:
+    """Before, after, their unit, and an aside. Cases lead with one step, programs with totals."""
+    change, unit = subject.diff, f" per {subject.step}"
+    before, after = change.before.per_step, change.after.per_step
+    totals = change.before.count, change.after.count
+    if before is None or after is None:
+        return *totals, "", ""
+    totals_agree = (after > before, after < before) == (totals[1] > totals[0], totals[1] < totals[0])
+    if change.by_step or (subject.form == "case" and totals_agree):
+        return before, after, unit, ""
+    steady = f"{number(before)} to {number(after)}" if before != after else number(after)
+    return *totals, "", f"{'still ' * (before == after and not totals_agree)}{steady}{unit}; "
 
 
 def _side_effects(subject: Subject) -> Line:
     change = subject.diff
-    added = len(change.having("added"))
-    line: Line = [f", with {counted(added, 'site')} added"] if added else []
-    if not added and subject.form == "comparison" and change.outcome == "fewer":
-        line = [
-            f", though {counted(len(change.grown), 'site')} grew" if change.grown else ", with none added"
-        ]
+    if subject.form == "case":  # each variant has code of its own, so its sites are all new
+        return []
+    if added := change.having("added"):
+        text = f", with {counted(len(added), 'site')} added"
+    elif change.outcome == "more":
+        return []
+    else:
+        text = f", though {counted(len(change.grown), 'site')} grew" if change.grown else ", with none added"
     if change.outcome == "fewer" and (heir := change.heir):
-        return [*line, ", but most of the waiting only moved to ", Code(heir.site.label)]
-    return line
+        return [text, ", but most of the waiting only moved to ", Code(heir.site.label)]
+    return [text]
 
 
 def _move(change: Diff) -> Line:
@@ -133,4 +139,4 @@ def _move(change: Diff) -> Line:
         return [Code(changes[0].site.label)] if len(changes) == 1 else [counted(len(changes), "site")]
 
     source, target = name(change.shrunk), name(change.grown)
-    return [" within ", *target] if source == target else [" from ", *source, " to ", *target]
+    return [", to other code at ", *target] if source == target else [" from ", *source, " to ", *target]

@@ -1,0 +1,44 @@
+import io
+
+import pytest
+from rich.console import Console
+
+from syncbench._render import terminal
+from syncbench._render.view import view
+from tests.render import media, records
+
+LONG_PATH = "a_very_long_package/" * 6 + "with space.py"
+
+
+@pytest.mark.parametrize("form", records.FORMS)
+def test_only_source_lines_run_past_80_columns(form):
+    shown = media.printed(records.FORMS[form](), force_terminal=True, color_system=None)
+    assert {line.strip() for line in shown.splitlines() if len(line) > 80} <= {records.NAN_FILTER}
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_place_is_never_cut_or_broken(is_terminal):
+    result = records.result(records.run(records.site(file=LONG_PATH)))
+    assert f"{LONG_PATH}:7" in media.printed(result, width=40, force_terminal=is_terminal, color_system=None)
+
+
+def test_piped_output_is_plain_and_unwrapped():
+    shown = media.printed(records.comparison(), width=40)
+    assert shown.splitlines()[0] == media.verdict(records.comparison())
+    assert "\x1b" not in shown
+
+
+@pytest.mark.parametrize(("no_color", "is_styled"), [("", True), ("1", False)])
+def test_no_color_turns_off_every_escape_code(monkeypatch, no_color, is_styled):
+    monkeypatch.setenv("NO_COLOR", no_color)
+    shown = media.printed(records.case(), force_terminal=True, color_system="standard")
+    assert ("\x1b[" in shown) == is_styled
+
+
+def test_a_stream_that_takes_only_ascii_gets_the_whole_report():
+    result = records.case()
+    result.runs[0].sites[0].file = "é.py"
+    stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    terminal.show(view(result), Console(file=stream))
+    assert b"290 us" in stream.buffer.getvalue()
+    assert b"\\xe9.py:31" in stream.buffer.getvalue()
