@@ -1,4 +1,4 @@
-"""One rank's trace as a program: measured lengths of work and of host code, with the waits left to predict."""
+"""One rank's trace as a program. Work and host code keep their lengths, and the waits are predicted."""
 
 import re
 from collections import defaultdict, deque
@@ -46,6 +46,7 @@ class RecordedProgram(Program):
         self._points = {call: point for point in trace.syncs for call in point.calls}
         launches_us = [call.end_us - call.start_us for call in trace.calls if call.role == "launch"]
         self._usual_launch_us = median(launches_us or [_COPY_CALL_US])
+        self._used_streams = {work.stream for work in trace.work}
         self._current_streams: dict[int, activity.Stream] = {}
         self._last_stream: activity.Stream | None = None
         self._event_streams = {call.event_record: call.event_stream for call in trace.calls}
@@ -149,7 +150,9 @@ class RecordedProgram(Program):
 
     def _device_frontier(self, recorded: activity.Call) -> Frontier:
         current = self._stream(recorded)
-        return self.frontier(stream for stream in self.streams if current is None or stream[0] == current[0])
+        return self.frontier(
+            stream for stream in self._used_streams if current is None or stream[0] == current[0]
+        )
 
     def _stream(self, recorded: activity.Call) -> activity.Stream | None:
         """Where the trace does not say, it is the stream that the thread last used."""

@@ -1,6 +1,7 @@
 """A timeline of bounded size, however many kernels and waits there were."""
 
 from collections.abc import Iterable
+from itertools import groupby
 
 from syncbench._record.events import Sync
 from syncbench._record.result import Span, Timeline, site_label
@@ -31,13 +32,21 @@ def union(intervals: Iterable[Interval]) -> list[Interval]:
 def timeline(
     host_end_us: float, waits: Iterable[Span], work: Iterable[Interval], steps: Iterable[Span]
 ) -> Timeline:
-    longest_waits = sorted(waits, key=lambda wait: wait.start_us - wait.end_us)[:_MOST_SPANS]
     return Timeline(
         host_end_us=round(host_end_us, 3),
-        waits=[_rounded(wait) for wait in sorted(longest_waits, key=lambda wait: wait.start_us)],
+        waits=[_rounded(wait) for wait in _thinned(sorted(waits, key=lambda wait: wait.start_us))],
         device=[_rounded(Span(*interval)) for interval in _coarsened(union(work))],
         steps=[_rounded(step) for step in steps],
     )
+
+
+def _thinned(waits: list[Span]) -> list[Span]:
+    """Of the waits that start within one pixel, keep the longest."""
+    if len(waits) <= _MOST_SPANS:
+        return waits
+    pixel_us = (waits[-1].start_us - waits[0].start_us) / _MOST_SPANS or 1
+    pixels = groupby(waits, key=lambda wait: (wait.start_us - waits[0].start_us) // pixel_us)
+    return [max(pixel, key=lambda wait: wait.end_us - wait.start_us) for _, pixel in pixels]
 
 
 def _coarsened(busy: list[Interval]) -> list[Interval]:

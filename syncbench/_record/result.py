@@ -24,7 +24,7 @@ class Saving(Record, kw_only=True):
 
     per_step_us: float
     moves_to: str | None = None
-    """The later sync that would inherit the wait, as `Site.label` names it."""
+    """The later sync that would inherit the wait, as `Site.label` names it, or "a full launch queue"."""
     doubt: str | None = None
     """Why the estimate is less sure than usual."""
 

@@ -21,10 +21,12 @@ def test_many_kernels_become_few_spans_and_an_idle_device_still_looks_idle():
     assert spans(lane)[-1] == (1_500_000, 2_000_000)
 
 
-def test_of_many_waits_the_longest_stay():
+def test_of_many_waits_the_longest_stay_and_no_stretch_loses_all():
     waits = [Span(10 * number, 10 * number + 1, "short") for number in range(5_000)]
     lane = timeline(0, [*waits, Span(60_000, 70_000, "long")], [], []).waits
-    assert (len(lane), lane[-1].label) == (1_000, "long")
+    assert len(lane) <= 1_001
+    assert lane[-1].label == "long"
+    assert {wait.start_us // 100 for wait in lane[:-1]} == set(range(500))
 
 
 def test_a_trace_s_timeline_is_its_first_steps_as_measured(tmp_path):
