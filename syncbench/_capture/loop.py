@@ -38,6 +38,7 @@ class LoopListener(Protocol):
 
 class _ThreadState(threading.local):
     is_inside_module = False
+    is_inside_backward = False
     is_inside_step = False
     steps = 0
 
@@ -88,10 +89,17 @@ class LoopFinder:
 
     def _around_backward(self, backward: Callable[..., None]) -> Callable[..., None]:
         def wrapper(*args: Any, **kwargs: Any) -> None:
-            if not (torch.compiler.is_compiling() or _autograd.is_bw):
-                self._listener.training()
-                self._listener.backward()
-            backward(*args, **kwargs)
+            # A torch function mode calls it again, and so does reentrant checkpointing.
+            if torch.compiler.is_compiling() or self._thread.is_inside_backward or _autograd.is_bw:
+                backward(*args, **kwargs)
+                return
+            self._listener.training()
+            self._listener.backward()
+            self._thread.is_inside_backward = True
+            try:
+                backward(*args, **kwargs)
+            finally:
+                self._thread.is_inside_backward = False
 
         return wrapper
 

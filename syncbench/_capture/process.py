@@ -37,6 +37,10 @@ def start() -> None:
     hooks.enter_context(backend.session.listening(recorder.event))
     for note in backend.session.notes:
         recorder.event(Note(text=note))
+    if backend.name == "sim":
+        from syncbench._sim.streams import TIMES_NOTE
+
+        backend.session.note(TIMES_NOTE)  # there is no telling whether the program reads a clock
     hooks.enter_context(LoopFinder(recorder).installed())
 
     def finish() -> None:

@@ -28,6 +28,6 @@ def report(results: Results, out: Out = None, max_size: MaxSize = None) -> None:
     from syncbench._render.publish import prepare, publish
 
     paths = [path / "result.json" if path.is_dir() else path for path in results]
-    result = merge_hosts([(path, load(path, max_size)) for path in paths])
+    result = merge_hosts([(path, load(path, max_bytes=max_size)) for path in paths])
     prepare(out)
     publish(result, out)

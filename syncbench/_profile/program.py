@@ -31,18 +31,22 @@ def profile(
     timeout: float | None = None,
     operators: bool = False,
     cwd: Path | None = None,
+    named_from: Path | None = None,
     env: Mapping[str, str] | None = None,
     name: str | None = None,
     variant: str = "default",
 ) -> Run:
-    """Run `command`, with `env` added to our environment. If it fails or is stopped, the run is partial."""
+    """Run `command`, with `env` added to our environment. If it fails or is stopped, the run is partial.
+
+    Files outside any package or repository are named from `named_from`, by default from `cwd`.
+    """
     cwd = (cwd or Path.cwd()).resolve()
     environment = {**os.environ, **(env or {})}
     require_command(command, cwd, environment)
     shown_command = redact_command(command)
     name = name or program_name(shown_command)
     with tempfile.TemporaryDirectory(prefix="syncbench-", ignore_cleanup_errors=True) as folder:
-        settings = Settings(folder, str(cwd), backend, gpu, max_updates, operators)
+        settings = Settings(folder, str(named_from or cwd), backend, gpu, max_updates, operators)
         search_path = [str(_STARTUP_FOLDER), *filter(None, [environment.get("PYTHONPATH")])]
         ending = supervise(
             command,
