@@ -1,0 +1,89 @@
+"""The gate from end to end: read the baseline, run, judge, report."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from syncbench._errors import ExitCode, UsageError
+from syncbench._files import require_writable_folder
+from syncbench._gate import baseline as baselines
+from syncbench._gate import github
+from syncbench._gate.baseline import PROGRAM, Baseline, Ignore
+from syncbench._gate.budgets import updated
+from syncbench._gate.report import check_view, update_view
+from syncbench._gate.verdict import RunVerdict, Verdict, judge
+from syncbench._gate.wording import describe, reasons
+from syncbench._record.result import Check, Run
+from syncbench._render import markdown, terminal
+from syncbench._secrets import redact_source
+
+
+@dataclass(frozen=True)
+class Gate:
+    path: Path
+    baseline: Baseline
+    update: bool
+
+    @classmethod
+    def open(cls, path: Path, *, update: bool, all_phases: bool | None, ignore: list[Ignore]) -> "Gate":
+        """Refuses here all that it can, before anything runs."""
+        if update:
+            baseline = baselines.load_for_update(path)
+            require_writable_folder(path.parent)
+        else:
+            baseline = baselines.load(path)
+            if all_phases and not baseline.all_phases:
+                raise UsageError(f"{path}: it holds no set-up counts; write it with --update --all-phases")
+            if all_phases is False and baseline.all_phases:
+                raise UsageError(f"{path}: it gates all phases; write it with --update --no-all-phases")
+        ignores = {each.path: each for each in (*baseline.ignore, *ignore)}
+        settings = replace(baseline, ignore=list(ignores.values()))
+        if all_phases is not None:
+            settings.all_phases = all_phases
+        return cls(path, settings, update)
+
+    def require_fit(self, *, has_cases: bool, has_program: bool) -> None:
+        """Catch a forgotten command, or the wrong baseline."""
+        names = self.baseline.runs.keys()
+        if names == {PROGRAM} and not (has_program or has_cases):
+            raise UsageError(f"{self.path}: it is a program's baseline; give the command after --")
+        if names and PROGRAM not in names and has_program and not (has_cases or self.update):
+            raise UsageError(f"{self.path}: it is a baseline of cases, and holds no program")
+
+    def decide(self, cases: list[Run], program: Run | None) -> ExitCode:
+        """Report the verdict, and add it to each run's checks."""
+        runs = {f"{run.name}/{run.variant}": run for run in cases}
+        if len(runs) < len(cases):
+            raise UsageError(f"{self.path}: two of the cases have one name, so it cannot tell them apart")
+        verdict = judge(self.baseline, runs | ({PROGRAM: program} if program else {}))
+        return self._rewrite(verdict) if self.update else self._check(verdict)
+
+    def _check(self, verdict: Verdict) -> ExitCode:
+        view = check_view(verdict, self.baseline, self._name)
+        terminal.show(view)
+        github.print_annotations(verdict)
+        github.append_summary(markdown.render(view))
+        for run in verdict.runs:
+            run.run.checks = [*run.run.checks, _as_check(run)]
+        return verdict.exit_code
+
+    def _rewrite(self, verdict: Verdict) -> ExitCode:
+        baseline = self.baseline
+        if verdict.is_sound:
+            baseline = updated(baseline, {each.name: each.run for each in verdict.runs})
+            baselines.save(baseline, self.path)
+        for run in verdict.runs:
+            run.mismatch = None  # the new baseline replaces the one that did not fit
+        terminal.show(update_view(verdict, baseline, self._name))
+        return ExitCode.FINE if verdict.is_sound else verdict.exit_code
+
+    @property
+    def _name(self) -> str:
+        return redact_source(str(self.path))
+
+
+def _as_check(verdict: RunVerdict) -> Check:
+    details = [f"{f.lines[0].label}: {describe(f)}" for f in verdict.having("new", "higher")]
+    detail = " ".join(details) or reasons(Verdict([verdict], [], []))
+    return Check(name="within the baseline", passed=verdict.passed, detail=detail)
