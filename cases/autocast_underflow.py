@@ -212,9 +212,8 @@ def schemes(device: str, count_syncs: CountSyncs) -> dict[str, object]:
 
 
 def gradients(device: str, count_syncs: CountSyncs) -> dict[str, object]:
-    edges = torch.logspace(-11, -2, 37, dtype=torch.float64)
-
-    def histogram(label: str, gradient: Tensor) -> dict[str, object]:
+    def histogram(label: str, gradient: Tensor, largest_power: int) -> dict[str, object]:
+        edges = torch.logspace(-10, largest_power, 25, dtype=torch.float64)
         counts = torch.histogram(gradient.abs(), edges).hist
         return {"label": label, "x": edges.tolist(), "y": (100 * counts / len(gradient)).tolist()}
 
@@ -234,10 +233,10 @@ def gradients(device: str, count_syncs: CountSyncs) -> dict[str, object]:
 
     panels = {
         "On the way back, in fp32": [
-            histogram(name, _joined([on_the_way[at]])) for name, at in depths.items()
+            histogram(name, _joined([on_the_way[at]]), -2) for name, at in depths.items()
         ],
         "The adapter's weights": [
-            histogram(f"{name}: {(gradient == 0).double().mean():.0%} zero", gradient)
+            histogram(f"{name}: {(gradient == 0).double().mean():.0%} zero", gradient, -5)
             for name, gradient in arrived.items()
         ],
     }

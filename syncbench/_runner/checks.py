@@ -38,13 +38,9 @@ def add_output_check(run: Run, definition: Definition, outputs: dict[str, Output
         if not definition.checks:
             run.notes.append("Outputs were not checked: the steps return nothing to compare.")
         return
-    mismatch, largest = comparison.first_mismatch, comparison.largest_difference
-    parts = [f"differs from {references[0]} at {mismatch}" if mismatch else f"same as {references[0]}"]
-    if largest is not None:
-        parts.append(f"largest difference {largest:.2g}")
     expected = definition.expects_failure(run.variant, SAME_OUTPUTS)
-    detail = one_line("; ".join(parts))
-    run.checks.insert(0, Check(name=SAME_OUTPUTS, passed=not mismatch, expected=expected, detail=detail))
+    passed, detail = not comparison.first_mismatch, one_line(comparison.summary(references[0]))
+    run.checks.insert(0, Check(name=SAME_OUTPUTS, passed=passed, expected=expected, detail=detail))
 
 
 def _failed_line(error: AssertionError) -> str:

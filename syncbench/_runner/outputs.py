@@ -40,6 +40,16 @@ class Comparison:
     largest_difference: float | None = None
     first_mismatch: str | None = None
     skipped_types: set[str] = field(default_factory=set)
+    _largest_at: str = ""
+
+    def summary(self, reference: str) -> str:
+        mismatch, largest = self.first_mismatch, self.largest_difference
+        text = f"differs from {reference} at {mismatch}" if mismatch else f"same as {reference}"
+        if largest is not None:
+            text += f"; largest difference {largest:.3g}"
+        if largest and mismatch and not mismatch.startswith(f"{self._largest_at}:"):
+            text += f", at {self._largest_at}"
+        return text
 
     def add(self, seen: Any, wanted: Any, where: str, tolerance: _Tolerance = _PYTHON_FLOATS) -> None:
         match seen, wanted:
@@ -74,7 +84,7 @@ class Comparison:
         wide_seen, wide_wanted = seen.to(wide), wanted.to(wide)
         identical = torch.isclose(wide_seen, wide_wanted, *_EXACT, equal_nan=True)
         gaps = (wide_seen - wide_wanted).abs().masked_fill(identical, 0)
-        self._note_difference(gaps.max().item() if gaps.numel() else 0.0)
+        self._note_difference(where, gaps.max().item() if gaps.numel() else 0.0)
         if seen.dtype != wanted.dtype:
             self._count(where, f"{seen.dtype}, not {wanted.dtype}")
             return
@@ -90,7 +100,7 @@ class Comparison:
         are_whole = isinstance(seen, int) and isinstance(wanted, int)
         identical = seen == wanted or (not are_whole and cmath.isnan(seen) and cmath.isnan(wanted))
         gap = 0.0 if identical else abs(seen - wanted)
-        self._note_difference(gap)
+        self._note_difference(where, gap)
         is_close = identical or (
             not are_whole
             and math.isfinite(gap)
@@ -99,9 +109,10 @@ class Comparison:
         spelling = "" if are_whole else ".7g"
         self._count(where, None if is_close else f"{seen:{spelling}}, not {wanted:{spelling}}")
 
-    def _note_difference(self, gap: float) -> None:
+    def _note_difference(self, where: str, gap: float) -> None:
         gap = math.inf if math.isnan(gap) else gap  # NaN on one side only
-        self.largest_difference = max(gap, self.largest_difference or 0.0)
+        if self.largest_difference is None or gap > self.largest_difference:
+            self.largest_difference, self._largest_at = gap, where
 
     def _count(self, where: str, mismatch: str | None) -> None:
         self.compared += 1
