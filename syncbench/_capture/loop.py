@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.module_tracker import ModuleTracker
 
+from syncbench._capture.dynamo import never_compiled
 from syncbench._capture.patches import patched
 
 _autograd = ModuleTracker()
@@ -39,12 +40,11 @@ class LoopListener(Protocol):
 class _ThreadState(threading.local):
     is_inside_module = False
     is_inside_backward = False
-    is_inside_step = False
-    steps = 0
+    has_stepped = False
 
 
 class LoopFinder:
-    """Each hook stands aside while `torch.compile` traces it, so that it breaks no graph."""
+    """It keeps compiled graphs whole: backward and optimizers break them anyway, and modules go unseen."""
 
     def __init__(self, listener: LoopListener) -> None:
         self._listener = listener
@@ -88,9 +88,10 @@ class LoopFinder:
         return wrapper
 
     def _around_backward(self, backward: Callable[..., None]) -> Callable[..., None]:
+        @never_compiled
         def wrapper(*args: Any, **kwargs: Any) -> None:
             # A torch function mode calls it again, and so does reentrant checkpointing.
-            if torch.compiler.is_compiling() or self._thread.is_inside_backward or _autograd.is_bw:
+            if self._thread.is_inside_backward or _autograd.is_bw:
                 backward(*args, **kwargs)
                 return
             self._listener.training()
@@ -105,11 +106,9 @@ class LoopFinder:
 
     def _around_scaled_step(self, step: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(scaler: torch.amp.GradScaler, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or not isinstance(optimizer, Optimizer):
-                return step(scaler, optimizer, *args, **kwargs)
-            steps_before = self._thread.steps
+            self._thread.has_stepped = False
             result = step(scaler, optimizer, *args, **kwargs)
-            if scaler.is_enabled() and self._thread.steps == steps_before:
+            if scaler.is_enabled() and isinstance(optimizer, Optimizer) and not self._thread.has_stepped:
                 self._report_step(optimizer, skipped=True)
             return result
 
@@ -122,20 +121,21 @@ class LoopFinder:
 
         return wrapper
 
+    @never_compiled
     def _before_step(self, optimizer: Optimizer, *_: object) -> None:
-        if not torch.compiler.is_compiling():
-            if not _autograd.is_bw:
-                self._listener.training()
-            self._thread.is_inside_step = True
+        if not _autograd.is_bw:
+            self._listener.training()
+        self._thread.has_stepped = False
 
+    @never_compiled
     def _after_step(self, optimizer: Optimizer, *_: object) -> None:
         # A step that calls its parent class's, or another optimizer's, ends twice but counts once.
-        if not torch.compiler.is_compiling() and self._thread.is_inside_step:
-            self._thread.is_inside_step = False
-            self._thread.steps += 1
+        if not self._thread.has_stepped:
+            self._thread.has_stepped = True
             found_inf = getattr(optimizer, "found_inf", None)  # GradScaler lends this to fused optimizers
             self._report_step(optimizer, skipped=found_inf if isinstance(found_inf, torch.Tensor) else False)
 
+    @never_compiled
     def _report_step(self, optimizer: Optimizer, skipped: bool | torch.Tensor) -> None:
         if optimizer not in self._numbers:
             self._numbers[optimizer] = next(self._unused_numbers)

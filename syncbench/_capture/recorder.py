@@ -31,8 +31,8 @@ class Recorder:
         self._backend = backend
         self._reset()
         if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "").isdigit():
-            rank = int(os.environ["RANK"])
-            self._status = replace(self._status, rank=rank, is_rank=rank != settings.rank)
+            self._status.rank = int(os.environ["RANK"])
+            self._status.is_rank = self._status.rank != settings.rank
         self._tell_children()
         self._write_status()
         self._open_window()
@@ -46,7 +46,7 @@ class Recorder:
     def _reset(self) -> None:
         settings = self._settings
         self._journal = journal.Journal(Path(settings.folder))
-        self._status = journal.Status(
+        self._status: journal.Status = journal.Status(
             source=self._backend.name,
             python=platform.python_version(),
             torch=str(torch.__version__),
