@@ -19,10 +19,13 @@ LARGEST_DOCUMENT = 256 * 10**6
 Progress = Callable[[int], None]
 """Told how many more bytes of the file on disk have been read."""
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 17
+"""Small enough that a chunk and its decoded events stay in the processor's cache."""
 _GZIP_MAGIC = b"\x1f\x8b"
-_SAMPLE = 16 * _CHUNK
-"""Enough of a gzip file to tell how well it is packed."""
+_FIRST_FORECAST = 16 * 10**6
+_QUICK_TO_UNPACK = 10**9
+_BEST_REAL_PACKING = 100
+"""Real traces shrink to between a tenth and a thirtieth."""
 
 
 def chunks(path: Path, max_bytes: int, progress: Progress | None = None) -> Iterator[bytes]:
@@ -71,29 +74,32 @@ def is_gzipped(path: Path) -> bool:
 
 
 def _unpacked(path: Path, file: IO[bytes], max_bytes: int) -> Iterator[bytes]:
-    total = 0
+    """Refuses an oversized file before the caller spends time and memory on its first gigabytes.
+
+    gzip does not record sizes past 4 GB. So the size is forecast from how well the part read so far
+    was packed, and a close call is settled by unpacking to nowhere.
+    """
+    total, next_forecast = 0, _FIRST_FORECAST
     with gzip.open(file) as unpacker:
         while chunk := unpacker.read(_CHUNK):
             total += len(chunk)
             if total > max_bytes:
                 raise _too_large(path, max_bytes)
-            if total == _SAMPLE:
-                _check_forecast(path, total * path.stat().st_size // file.tell(), max_bytes)
+            if total >= next_forecast:
+                packing = total / file.tell()
+                forecast = packing * path.stat().st_size
+                margin = 1 if packing > _BEST_REAL_PACKING else 2
+                is_clear = forecast > max(margin * max_bytes, _QUICK_TO_UNPACK)
+                if is_clear or (forecast > max_bytes and _unpacks_past(path, max_bytes)):
+                    raise _too_large(path, max_bytes)
+                next_forecast = max_bytes if forecast > max_bytes else 2 * total
             yield chunk
 
 
-def _check_forecast(path: Path, forecast: int, max_bytes: int) -> None:
-    """Refuse an oversized gzip file before the caller spends time and memory on its first gigabytes.
-
-    The format does not record sizes past 4 GB, so a close call is settled by unpacking to nowhere.
-    """
-    if forecast > 4 * max_bytes:
-        raise _too_large(path, max_bytes)
-    if forecast > max_bytes // 2:
-        with gzip.open(path) as unpacker:
-            sizes = iter(lambda: len(unpacker.read(_CHUNK)), 0)
-            if any(total > max_bytes for total in itertools.accumulate(sizes)):
-                raise _too_large(path, max_bytes)
+def _unpacks_past(path: Path, max_bytes: int) -> bool:
+    with gzip.open(path) as unpacker:
+        sizes = iter(lambda: len(unpacker.read(_CHUNK)), 0)
+        return any(total > max_bytes for total in itertools.accumulate(sizes))
 
 
 def _too_large(path: Path, max_bytes: int) -> UsageError:

@@ -42,12 +42,12 @@ def read_json(
         raise faults.conflicted(path, text) or UsageError(
             f"{path}: it is not a valid {what}: {detail}"
         ) from None
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if "UTF-8" in str(error).upper():
+            raise UsageError(f"{path}: its text is neither UTF-8 nor UTF-16; save it as UTF-8") from None
         if "truncated" in str(error):
             raise faults.truncated(path) from None
         raise faults.malformed(path, text, str(error).removeprefix("JSON is malformed: ")) from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path}: its text is neither UTF-8 nor UTF-16; save it as UTF-8") from None
     except RecursionError:
         raise faults.too_deep(path) from None
 

@@ -76,7 +76,7 @@ def _starts_with_events(stream: JsonStream) -> bool:
         except msgspec.ValidationError:
             return []
 
-    return any(element.ph for element in next(stream.batches(decode), []))
+    return any(element.ph for batch in itertools.islice(stream.batches(decode), 2) for element in batch)
 
 
 def _refusal(path: Path, head: bytes) -> UsageError:

@@ -16,14 +16,14 @@ from syncbench._inputs.repair import STRING, repaired, string_value
 
 T = TypeVar("T")
 
-LARGEST_VALUE = 64 * 10**6
+LARGEST_VALUE = 16 * 10**6
 """Of one string, or one element of a streamed array."""
 
 _SPACE = re.compile(rb"\s*+")
 _SCALAR = re.compile(rb'(?:%s|[^\s,:"\[\]{}]++)(?=[\s\S])' % STRING)
 _TO_NEXT_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%s)*+(?:(?P<open>[\[{])|(?P<close>[\]}]))?' % STRING)
-_BETWEEN_OBJECTS = re.compile(rb"\}\s*+,\s*+\{")
-_SEARCHED_FOR_A_CUT = 1 << 16
+_TO_LAST_CUT = re.compile(rb".*\}(?=\s*+,\s*+\{)", re.DOTALL)
+_SHORT_REST = 1 << 15
 
 
 class JsonStream:
@@ -83,7 +83,7 @@ class JsonStream:
             yield self._batch_by_scan(decode) if batch is None else batch
             if self.peek() != b"]":
                 self._take(b",")
-                if len(self._text) - self._at < _SEARCHED_FOR_A_CUT:
+                if len(self._text) - self._at < _SHORT_REST:
                     self._read_more()
         self._take(b"]")
 
@@ -93,15 +93,14 @@ class JsonStream:
 
     def _batch_by_guess(self, decode: Callable[[bytes], list[T]]) -> list[T] | None:
         """Cut at the last `}, {`. Inside a string or a nested array, that leaves text that cannot parse."""
-        start = max(self._at, len(self._text) - _SEARCHED_FOR_A_CUT)
-        cuts = [match.start() + 1 for match in _BETWEEN_OBJECTS.finditer(self._text, start)]
-        if not cuts:
+        cut = _TO_LAST_CUT.match(self._text, self._at)
+        if not cut:
             return None
         try:
-            batch = decode(b"[%s]" % memoryview(self._text)[self._at : cuts[-1]])
+            batch = decode(b"".join((b"[", memoryview(self._text)[self._at : cut.end()], b"]")))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return None
-        self._at = cuts[-1]
+        self._at = cut.end()
         return batch
 
     def _batch_by_scan(self, decode: Callable[[bytes], list[T]]) -> list[T]:

@@ -11,7 +11,7 @@ import msgspec
 from syncbench._errors import UsageError
 from syncbench._files import replace_file
 from syncbench._inputs import read_json, require
-from syncbench._record.result import FORMAT, Panel, Phase, Result, Run, Saving, Series, Span, Table
+from syncbench._record.result import FORMAT, Panel, Result, Run, Saving, Series, Span, Table
 
 _WIDTH = 120
 _LARGEST_FIGURE = 2**63
@@ -30,18 +30,15 @@ def load(path: Path, *, max_bytes: int | None = None) -> Result:
     if fault := next(_faults(result, "$", may_be_negative=False), None):
         raise UsageError(f"{path}: it is not a valid result: {fault}")
     for run in result.runs:
-        _derive_phases(run)
+        _derive_per_step(run)
     return result
 
 
-def _derive_phases(run: Run) -> None:
-    """A minimal result gives only totals. Spread them evenly over its steps."""
-    steps = max(run.steps, 1)
+def _derive_per_step(run: Run) -> None:
+    """A minimal result gives only totals. Its phases stay unknown, as does an uneven count's typical step."""
     for site in run.sites:
-        if not site.phases and not site.per_step:
-            site.per_step, rest = divmod(site.count, steps)
-            phases: dict[Phase, int] = {"steady": site.count - rest, "periodic": rest}
-            site.phases = {phase: count for phase, count in phases.items() if count}
+        if not site.phases and not site.per_step and run.steps and site.count % run.steps == 0:
+            site.per_step = site.count // run.steps
 
 
 def _faults(value: object, where: str, may_be_negative: bool) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Says of each traced wait what caused it: its operator, its annotation and its Python function."""
 
+import functools
 import re
 from bisect import bisect_left
 from collections import defaultdict
@@ -13,7 +14,7 @@ from syncbench._traces.frames import Frame, parse_frame, place_of, publishable, 
 from syncbench._traces.kinds import kind_of
 from syncbench._traces.nesting import Interval, Span, enclosing
 from syncbench._traces.steps import is_step_name
-from syncbench._traces.tables import UNKNOWN, Memo, SpanKind, Trace
+from syncbench._traces.tables import UNKNOWN, SpanKind, Trace
 from syncbench._traces.waits import TracedWait
 
 _NAMESPACED = re.compile(r"(?!autograd::|torch::autograd::)[a-z_][a-z\d_]*::")
@@ -39,7 +40,7 @@ def attribute(trace: Trace, waits: list[TracedWait]) -> list[Cause]:
     for index, spans in enclosing(trace, intervals):
         wait = waits[index]
         is_synchronize = wait.role.endswith("_sync")
-        causes[index] = describer.causes[_surroundings(spans), is_synchronize, wait.has_copy, wait.direction]
+        causes[index] = describer.cause(_surroundings(spans), is_synchronize, wait.has_copy, wait.direction)
         if causes[index].sync.in_backward and causes[index].sync.site is None:
             nodes[index] = next(span for span in reversed(spans) if span.kind == SpanKind.BACKWARD_NODE)
     # Autograd's thread has no Python frames, so a wait there takes those of its forward operator.
@@ -47,7 +48,7 @@ def attribute(trace: Trace, waits: list[TracedWait]) -> list[Cause]:
     waiting = list(forward)
     for index, spans in enclosing(trace, list(forward.values())):
         cause = causes[waiting[index]]
-        causes[waiting[index]] = describer.moved[cause, _surroundings(spans)]
+        causes[waiting[index]] = describer.moved(cause, _surroundings(spans))
     return [causes[index] for index in range(len(waits))]
 
 
@@ -55,9 +56,9 @@ class _Describer:
     def __init__(self, trace: Trace) -> None:
         self._names = trace.names
         self._has_operators = bool((trace.spans["kind"] == SpanKind.OPERATOR).any())
-        self._frames = Memo(parse_frame)
-        self.causes = Memo(lambda key: self._cause(*key))
-        self.moved = Memo(lambda key: self._moved(*key))
+        self._parse_frame = functools.cache(parse_frame)
+        self.cause = functools.cache(self._cause)
+        self.moved = functools.cache(self._moved)
 
     def _cause(
         self, around: _Surroundings, is_synchronize: bool, has_copy: bool, direction: Direction | None
@@ -94,7 +95,7 @@ class _Describer:
         stacks = [stack for _, _, stack in around if stack != UNKNOWN]
         if stacks and not names:
             names = split_call_stack(self._names[stacks[-1]])
-        return [frame for name in names if (frame := self._frames[name])]
+        return [frame for name in names if (frame := self._parse_frame(name))]
 
 
 def _annotation(named: list[tuple[int, str]]) -> str | None:

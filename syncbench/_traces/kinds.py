@@ -27,7 +27,7 @@ _COPIES = {"to", "to_copy", "copy"}
 
 
 def kind_of(operators: Sequence[str], *, has_copy: bool, direction: Direction | None) -> Kind:
-    """`operators` are those around the wait. An operator that reads a value to size its output is a `shape`."""
+    """`operators` are those around the wait. A read that sizes an output is a `shape`."""
     names = {operator.removeprefix("aten::").strip("_") for operator in operators}
     if not has_copy and not names:
         return "explicit"

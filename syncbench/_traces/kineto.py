@@ -56,6 +56,8 @@ class _Event(msgspec.Struct, gc=False):
     args: _Arguments | None = None
 
 
+_Handler = Callable[[_Event], None]
+
 _NO_ARGUMENTS = _Arguments()
 _decode_events = msgspec.json.Decoder(list[_Event], strict=False).decode
 
@@ -91,9 +93,13 @@ class _EventReader:
         self.builder = builder = TraceBuilder()
         self._calls, self._work, self._spans = builder.calls, builder.work, builder.spans
         self._names = builder.names
-        self._threads = Memo(lambda ids: builder.threads[tuple(map(str, ids))])  # "7" and 7 are one thread
-        self._operators = Memo(lambda name: (builder.names[name], operator_kind(name)))
-        handlers: dict[str, Callable[[_Event], None]] = {
+        self._threads: Memo[tuple[int | str, int | str], int] = Memo(
+            lambda ids: builder.threads[tuple(map(str, ids))]
+        )  # "7" and 7 are one thread
+        self._operators: Memo[str, tuple[int, SpanKind]] = Memo(
+            lambda name: (builder.names[name], operator_kind(name))
+        )
+        handlers: dict[str, _Handler] = {
             "cpu_op": self._add_operator,
             "operator": self._add_operator,
             "user_annotation": self._add_annotation,
@@ -108,7 +114,7 @@ class _EventReader:
             "memset": lambda event: self._add_work(event, WorkKind.MEMSET),
             "cuda_sync": self._add_awaited,
         }
-        self._handlers = Memo(lambda category: handlers.get(category.lower()))
+        self._handlers: Memo[str, _Handler | None] = Memo(lambda category: handlers.get(category.lower()))
 
     def read(self, stream: JsonStream) -> None:
         handlers = self._handlers

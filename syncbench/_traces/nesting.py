@@ -65,7 +65,7 @@ def _candidates(trace: Trace, moments: list[tuple[int, float]]) -> Iterator[Span
     depths = np.zeros(len(trace.names), np.int64)
     names = sorted(np.unique(spans["name"]).tolist(), key=lambda name: _likely_depth(trace.names[name]))
     depths[names] = np.arange(len(names))
-    tie_break = np.where(spans["kind"] == SpanKind.FRAME, 0, depths[spans["name"]])
+    tie_break = np.where(spans["kind"] == SpanKind.OPERATOR, depths[spans["name"]], 0)
     order = np.lexsort((tie_break, -spans["duration"], spans["start"], spans["thread"]))
     return (Span(*spans[row].item()) for row in order)
 

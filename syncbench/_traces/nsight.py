@@ -54,6 +54,8 @@ class _Export:
         listed = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         self._tables = {name for (name,) in listed}
         self._processes: defaultdict[int, TraceBuilder] = defaultdict(TraceBuilder)
+        self._devices: dict[tuple[int, int], int] = {}
+        """By process and stream. The table of syncs has a device too, but it can be the wrong one."""
 
     def traces(self) -> list[Trace]:
         if self._tables.isdisjoint({"StringIds", "NVTX_EVENTS", *_CALLS, *_WORK}):
@@ -101,6 +103,7 @@ class _Export:
                 max(nbytes, 0),
             )
             builder.work.data += builder.work.pack(*row)
+            self._devices[process, stream] = device
 
     def _add_ranges(self, strings: dict[int, str]) -> None:
         for start, end, thread, text_id, text in self._select(
@@ -128,7 +131,9 @@ class _Export:
             "streamId",
         ):
             if sync_type == _STREAM_SYNCHRONIZE and (builder := self._processes.get(process >> _THREAD_BITS)):
-                builder.awaited[correlation] = Awaited(stream=(device, stream))
+                builder.awaited[correlation] = Awaited(
+                    stream=(self._devices.get((process, stream), device), stream)
+                )
 
     def _select(self, table: str, *numbers: str, text: str | None = None) -> Iterator[Any]:
         """Tables without rows are absent, and columns come and go between releases."""

@@ -84,14 +84,10 @@ class Rows:
         self.pack = struct.Struct("=" + "".join(columns.values())).pack
         self._type = np.dtype(list(columns.items()))
 
-    def take(self) -> tuple[Table, int]:
-        """The sorted table, and how many rows were dropped for their senseless times."""
+    def take(self) -> Table:
+        """Leaves no rows behind, so that they are freed once they are sorted."""
         table, self.data = np.frombuffer(self.data, self._type), bytearray()
-        usable = np.flatnonzero(
-            (np.abs(table["start"]) < _LATEST_START_US) & (table["duration"] < _LONGEST_DURATION_US)
-        )
-        order = usable[np.argsort(table["start"][usable], kind="stable")]
-        return table.take(order), len(table) - len(order)
+        return table
 
 
 class TraceBuilder:
@@ -105,9 +101,7 @@ class TraceBuilder:
         self.unusable_events = 0
 
     def build(self, *, is_kineto: bool) -> Trace:
-        (calls, work, spans), dropped = zip(
-            self.calls.take(), self.work.take(), self.spans.take(), strict=True
-        )
+        calls, work, spans = self._sorted(self.calls), self._sorted(self.work), self._sorted(self.spans)
         origin = min((table["start"][0] for table in (calls, work, spans) if len(table)), default=0.0)
         for table in (calls, work, spans):
             table["start"] -= origin  # before any sum: a float holds a date to only a quarter microsecond
@@ -118,9 +112,16 @@ class TraceBuilder:
             spans=spans,
             names=list(self.names),
             awaited=self.awaited,
-            unusable_events=self.unusable_events + sum(dropped),
+            unusable_events=self.unusable_events,
             is_kineto=is_kineto,
         )
+
+    def _sorted(self, rows: Rows) -> Table:
+        table = rows.take()
+        is_usable = (np.abs(table["start"]) < _LATEST_START_US) & (table["duration"] < _LONGEST_DURATION_US)
+        usable = np.flatnonzero(is_usable)
+        self.unusable_events += len(table) - len(usable)
+        return table.take(usable[np.argsort(table["start"][usable], kind="stable")])
 
 
 def operator_kind(name: str) -> SpanKind:
@@ -128,7 +129,8 @@ def operator_kind(name: str) -> SpanKind:
 
 
 def ends(table: Table) -> NDArray[np.float64]:
-    return np.add(table["start"], table["duration"], dtype=np.float64)
+    stops: NDArray[np.float64] = table["start"] + table["duration"]
+    return stops
 
 
 def busy_us(starts: NDArray[np.float64], stops: NDArray[np.float64]) -> float:

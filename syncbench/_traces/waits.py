@@ -127,4 +127,4 @@ def _outermost_by_thread(trace: Trace) -> NDArray[np.intp]:
         & (calls["thread"][order[1:]] == calls["thread"][order[:-1]])
         & (calls["start"][order[1:]] < stops[order[:-1]])
     )
-    return order[~is_inner]
+    return np.compress(~is_inner, order)

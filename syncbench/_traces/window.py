@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from syncbench._traces.activity import Activity, Call, SyncPoint, Work
 from syncbench._traces.analysis import Analysis
@@ -64,9 +65,9 @@ def _bounds(analysis: Analysis, calls: Table, most_calls: int) -> tuple[float, f
     )
 
 
-def _calls(analysis: Analysis, rows: np.ndarray) -> list[Call]:
+def _calls(analysis: Analysis, rows: NDArray[np.intp]) -> list[Call]:
     trace = analysis.trace
-    names = Memo(lambda name: plain_name(trace.names[name]))
+    names = Memo[int, str](lambda name: plain_name(trace.names[name]))
     return [
         Call(
             names[name],
