@@ -10,7 +10,7 @@ ADVICE = {
     "grad_scaler": "GradScaler reads its overflow flag to decide whether to step. An optimizer with "
     "`fused=True` takes the flag on the device.",
     "shape": "The size of the result depends on the data, so the host waits to learn it. Keep shapes "
-    "fixed: multiply by a mask or use `torch.where` instead of selecting.",
+    "fixed: work with a mask, or scatter into a tensor of known size.",
     "mask": "A boolean mask selects a number of elements that the host must learn. Use "
     "`torch.where(mask, a, b)` or `masked_fill`, which keep the shape.",
     "nonzero": "The host must learn how many elements are not zero. Give a bound with "
@@ -23,7 +23,7 @@ ADVICE = {
     "upload": "A blocking copy to the GPU waits for all the work queued before it. Make the tensor on the "
     "device, upload it once outside the loop, or copy from pinned memory with `non_blocking=True`.",
     "index_upload": "An index or value that lives on the host is uploaded with a blocking copy. Keep index "
-    "tensors on the device, and assign numbers with `fill_`.",
+    "tensors on the device, and assign numbers with `index_fill_` or `fill_`.",
     "download": "A copy to ordinary host memory waits for all the work queued before it. Collect results "
     "on the device, and copy them once, after the loop.",
     "explicit": "The code asks to wait. Work on one stream is already in order; order two streams with "
@@ -31,6 +31,11 @@ ADVICE = {
     "unknown": "The source shows a wait but not its cause, which is most often a value that the host reads. "
     "Keep that value on the device; `--backend sim` names the operator.",
 }
+
+RACE = (
+    "a `non_blocking` download is read before the host has waited for it, so on a GPU the value can be "
+    "stale. Record an event after the copy, and wait for it before the read."
+)
 
 _BY_OPERATOR = {
     ("shape", "index"): "mask",

@@ -28,8 +28,14 @@ def of_figures(runs: Sequence[Run], *, times: bool, savings: bool = False) -> st
 
 
 def of_values(runs: Sequence[Run]) -> str:
-    """For a case's own figures, which are results of its arithmetic."""
-    return _of_each(runs, lambda run: "simulated on the CPU" if run.source == "sim" else "observed on a GPU")
+    """For a case's own figures, which hold results of its arithmetic and may hold counts."""
+
+    def origin(run: Run) -> str:
+        return (
+            "values simulated on the CPU; any syncs predicted" if run.source == "sim" else "observed on a GPU"
+        )
+
+    return _of_each(runs, origin)
 
 
 def explained(run: Run) -> str:

@@ -14,6 +14,7 @@ _STYLES = {"plain": "bold", "good": "bold green", "bad": "bold red", "warning": 
 _ASCII = str.maketrans({"µ": "u", "×": "x", "–": "-", "…": "...", "─": "-"})
 _GAP = "  "
 _NARROWEST_FIRST_COLUMN = 24
+_LONGEST_HEADING = 14
 
 
 def show(view: View, console: Console | None = None) -> None:
@@ -55,8 +56,13 @@ def _text(line: Line) -> Text:
 
 def _heading(name: str) -> tuple[str, str]:
     """A column's name on two lines, to keep tables narrow."""
-    top, *bottom = re.split(r" (?=per |in all$|\()", printable(name), maxsplit=1)
-    return (top, bottom[0]) if bottom else ("", top)
+    name = printable(name)
+    top, *bottom = re.split(r" (?=per |in all$|\()", name, maxsplit=1)
+    if bottom:
+        return top, bottom[0]
+    words = name.split(" ")
+    splits = [(" ".join(words[:index]), " ".join(words[index:])) for index in range(len(words))]
+    return splits[0] if len(name) <= _LONGEST_HEADING else min(splits, key=lambda pair: max(map(len, pair)))
 
 
 class _Page:

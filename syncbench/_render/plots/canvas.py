@@ -125,7 +125,7 @@ class Canvas:
 
 
 def number_ticks(axis: Axis, *, whole: bool = False) -> None:
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole))
+    axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
     axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
 
 

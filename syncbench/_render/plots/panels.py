@@ -1,18 +1,20 @@
 """Lines and histograms: the sweep over queued work, and a case's own figures."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from syncbench._record.result import Figure, Panel, Series
+from syncbench._record.result import Figure, Panel, Series, SweepPoint
 from syncbench._render import origin
 from syncbench._render.plots import canvas
 from syncbench._render.plots.canvas import EDGE, GREY, INK, PALETTE, WIDTH, Canvas
 from syncbench._render.subjects import Subject
+from syncbench._render.units import duration
 
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^Dv"
@@ -26,28 +28,25 @@ def sweep(subject: Subject) -> Canvas | None:
     if not runs:
         return None
 
-    def panel(what: str, times_us: Sequence[Sequence[float]]) -> Panel:
+    def panel(what: str, time_us: Callable[[SweepPoint], float]) -> Panel:
         series = [
             Series(
-                label=run.variant,
+                label=f"{run.variant} (ends at {duration(time_us(run.sweep[-1]))})",
                 x=[point.queued_us / 1000 for point in run.sweep],
-                y=[us / 1000 for us in y],
+                y=[time_us(point) / 1000 for point in run.sweep],
             )
-            for run, y in zip(runs, times_us, strict=True)
+            for run in runs
         ]
         return Panel(x_label="device work queued (ms)", y_label=f"time per {what} (ms)", series=series)
 
-    panels = [
-        panel("call", [[point.call_us for point in run.sweep] for run in runs]),
-        panel(subject.step, [[point.step_us for point in run.sweep] for run in runs]),
-    ]
+    panels = [panel("call", lambda point: point.call_us), panel(subject.step, lambda point: point.step_us)]
     title = f"{subject.name}: time against queued device work"
     highest = max(y for panel in panels for series in panel.series for y in series.y) or 1
     return _drawn(title, f"times {origin.of_times(runs)}", panels, y_limits=(-0.04 * highest, 1.05 * highest))
 
 
 def own_figure(subject: Subject, figure: Figure) -> Canvas | None:
-    where_from = f"values {origin.of_values(subject.runs)}; any sync counts {origin.of_counts(subject.runs)}"
+    where_from = origin.of_values(subject.runs)
     if len(figure.panels) > _MOST_PANELS:
         where_from += f"; the first {_MOST_PANELS} of {len(figure.panels)} panels"
     return _drawn(figure.title, where_from, figure.panels[:_MOST_PANELS]) if figure.panels else None
@@ -56,8 +55,7 @@ def own_figure(subject: Subject, figure: Figure) -> Canvas | None:
 def _drawn(
     title: str, where_from: str, panels: Sequence[Panel], y_limits: tuple[float, float] | None = None
 ) -> Canvas:
-    """Two panels to a row, each with its key below. A series looks the same in all of them."""
-    names = list(dict.fromkeys(series.label for panel in panels for series in panel.series))
+    """Two panels to a row, each with its key below."""
     rows = [panels[index : index + 2] for index in range(0, len(panels), 2)]
     heights = [
         _TITLE + _HEIGHT + _AXIS + _KEY_LINE * max(_key_lines(p, len(row)) for p in row) for row in rows
@@ -68,7 +66,7 @@ def _drawn(
         for index, panel in enumerate(row):
             left = index * pitch + 0.9
             axes = page.axes(left, top, pitch - 1.0, _HEIGHT)
-            lines = [_draw_series(axes, panel, series, names.index(series.label)) for series in panel.series]
+            lines = [_draw_series(axes, panel, place) for place in range(len(panel.series))]
             _dress(axes, panel, label_length=int(pitch / canvas.CHARACTER) - 6)
             if y_limits:
                 axes.set_ylim(y_limits)
@@ -91,8 +89,11 @@ def _key_lines(panel: Panel, panels_in_row: int) -> int:
     return math.ceil(len(panel.series) / _key_columns(panel, panels_in_row))
 
 
-def _draw_series(axes: Axes, panel: Panel, series: Series, index: int) -> Line2D:
+def _draw_series(axes: Axes, panel: Panel, place: int) -> Line2D:
     """Variants often coincide, so they differ in dashes and markers as well as in colour."""
+    series = panel.series[place]
+    # The first and the last get the colours that "before" and "after" have in every plot.
+    index = 0 if place == 0 else 1 if place == len(panel.series) - 1 else place + 1
     points = list(zip(series.x, series.y, strict=False))
     if panel.style == "histogram":
         points = [(x, y) for edge, y in enumerate(series.y) for x in series.x[edge : edge + 2]]
@@ -102,9 +103,9 @@ def _draw_series(axes: Axes, panel: Panel, series: Series, index: int) -> Line2D
         [y if y > 0 or not panel.log_y else math.nan for _, y in points],
         color=PALETTE[index % len(PALETTE)],
         linestyle=_DASHES[index % len(_DASHES)],
-        linewidth=1.6,
+        linewidth=1.6 if is_marked else 1.3,
         marker=_MARKERS[index % len(_MARKERS)] if is_marked else "",
-        markersize=5,
+        markersize=max(8 - 1.5 * place, 3),
         markerfacecolor="none",
     )
     return line
@@ -140,4 +141,5 @@ def _ticks(axis: Axis, values: Sequence[float]) -> None:
     is_narrow = max(positive, default=1) < 100 * min(positive, default=1)
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,), numticks=7))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("e-0", "e-")))
+    form = ".0e" if min(positive, default=1) < 1e-3 else "g"
+    axis.set_major_formatter(FuncFormatter(lambda value, _: re.sub(r"e\+?(-?)0?", r"e\1", f"{value:{form}}")))

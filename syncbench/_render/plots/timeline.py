@@ -84,6 +84,9 @@ class _Lanes:
         self._fill([Span(0, timeline.host_end_us)], self._host, PALE)
         self._fill(timeline.waits, self._host, VERMILION, outline=0.6)
         self._name_waits(timeline.waits, numbers)
+        if timeline.host_end_us < 0.7 * _end_us(timeline):
+            x, y = timeline.host_end_us / self._unit_us, self._host + _LANE * 0.62
+            self._axes.text(x, y, "  done: the host is free", size=8, color=GREY)
         if timeline.device:
             self._fill([Span(0, _end_us(timeline))], self._device, _IDLE)
             self._fill(timeline.device, self._device, BLUE)
@@ -92,7 +95,7 @@ class _Lanes:
                 0, self._device + _LANE / 2, "no device work recorded", va="center", size=9, color=GREY
             )
         ends = sorted({round(step.end_us / self._column_us) * self._column_us for step in timeline.steps})
-        marks = [[(us / self._unit_us, y) for y in (self._host, self._device + _LANE + 0.04)] for us in ends]
+        marks = [[(us / self._unit_us, y) for y in (self._host, self._device)] for us in ends]
         self._axes.add_collection(
             LineCollection(marks, color=INK, linewidth=0.9, linestyle=":"), autolim=False
         )

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from syncbench._record.result import Check, Run
-from syncbench._render.blocks import Block, Bullets, Code, Column, Line, Paragraph, Row, Strong, joined
-from syncbench._render.units import counted, listed, number
+from syncbench._render.advice import RACE
+from syncbench._render.blocks import Block, Code, Column, Line, Paragraph, Row, Strong, joined, prose
+from syncbench._render.units import counted, listed
 from syncbench._render.view import columns
-from syncbench._render.view.sites import place, source
+from syncbench._render.view.sites import place, reference, source
 
 _UNSETTLED = ("not checked", "not deterministic")
 
@@ -24,34 +25,37 @@ def tally(run: Run) -> Line | None:
     """A run's checks in a few words."""
     if run.partial:
         return [Strong("did not finish", "bad")]
-    outcomes = Counter(outcome(check) for check in run.checks)
+    outcomes = Counter(outcome(check) for check in sorted(run.checks, key=lambda check: not check.passed))
     outcomes.update([Strong("race", "bad")] * len(run.races))
-    notable = {word: count for word, count in outcomes.items() if word.tone != "good"} or outcomes
-    parts = [
-        [
-            Strong(
-                counted(n, word.text) if word.text.endswith(("failure", "race")) else f"{n} {word.text}",
-                word.tone,
-            )
-        ]
-        for word, n in notable.items()
-    ]
-    return joined(", ", parts) or None
+    return joined(", ", [[Strong(_times(n, word.text), word.tone)] for word, n in outcomes.items()]) or None
+
+
+def _times(count: int, word: str) -> str:
+    return counted(count, word) if word in ("expected failure", "race") else f"{count} {word}"
 
 
 def clause(runs: Sequence[Run]) -> Line:
     """The end of a verdict. Empty if nothing was checked."""
-    if races := sum(len(run.races) for run in runs):
-        return [Strong(f"{counted(races, 'race')} found", "bad")]
+    races = sum(len(run.races) for run in runs)
+    found: Line = [Strong(f"{counted(races, 'race')} found", "bad")] if races else []
     checks = [check for run in runs for check in run.checks]
     if any(check.outcome for check in checks):
-        return _by_outcome(checks)
+        return joined("; ", [found, _by_outcome(checks)])
     if broken := [check for check in checks if not check.as_intended]:
-        what = "failed" if not any(check.passed for check in broken) else "did not go as intended"
-        return [Strong(f"{counted(len(broken), 'check')} {what}", "bad")]
-    if expected := sum(check.expected for check in checks):
-        return [f"checks pass, with {counted(expected, 'expected failure')}"]
-    return ["checks pass"] if checks else []
+        what = "did not go as intended" if any(check.passed for check in broken) else "failed"
+        return joined("; ", [found, [Strong(f"{counted(len(broken), 'check')} {what}", "bad")]])
+    if found or not checks:
+        return found
+    expected = sum(check.expected for check in checks)
+    return ["checks pass" + f", apart from {counted(expected, 'expected failure')}" * bool(expected)]
+
+
+def mended(before: Run, after: Run) -> Line:
+    """A variant can be worth having for its results alone."""
+    failed = {check.name for check in before.checks if not check.passed}
+    names = [check.name for check in after.checks if check.passed and check.name in failed]
+    which: Line = [Code(names[0]), ", which"] if len(names) == 1 else [f"{len(names)} checks that"]
+    return [Code(after.variant), " passes ", *which, " ", Code(before.variant), " fails"] if names else []
 
 
 def _by_outcome(checks: Sequence[Check]) -> Line:
@@ -90,20 +94,21 @@ def _details(members: Sequence[tuple[Run, Check]]) -> list[Line]:
 
 
 def race_list(runs: Sequence[Run]) -> list[Block]:
-    items: list[Line] = [
-        [
-            *([Code(run.variant), ": "] if len(runs) > 1 else []),
-            *joined(" ", [[place(race.read)], source(race.read.statement)]),
-            " reads the ",
-            Code("non_blocking"),
-            " download of ",
-            *joined(" ", [[place(race.download)], source(race.download.statement)]),
-            f" before it is known to have arrived ({number(race.count)}×). Wait on an event in between.",
-        ]
+    rows = [
+        Row(
+            [[place(race.read)], [run.variant] if len(runs) > 1 else None, race.count],
+            [
+                line
+                for line in (source(race.read.statement), reference("downloaded at", race.download))
+                if line
+            ],
+        )
         for run in runs
         for race in run.races
     ]
-    return [Bullets("Races: on a GPU these can read stale values", items)] if items else []
+    headings = [Column("read too early"), Column("variant"), columns.count("reads")]
+    remedy = Paragraph([Strong("Race", "bad"), ": ", *prose(RACE)])
+    return [remedy, *columns.table("Races", runs, headings, rows)] if rows else []
 
 
 def warnings(runs: Sequence[Run]) -> list[Block]:
@@ -123,10 +128,5 @@ def _warnings(run: Run) -> Iterator[tuple[Strong, str]]:
         yield warning, 'it never used the device, so it could not sync. Does it move its work to "cuda"?'
     if run.loop and run.loop.leftover_micro_batches:
         leftover = f"{counted(run.loop.leftover_micro_batches, 'micro-batch')} never reached an update"
-        if run.loop.updates:
-            yield (
-                warning,
-                f"{leftover}. Step the optimizer on the last, incomplete group, or its gradients are lost.",
-            )
-        else:
-            yield warning, f"{leftover}, since no torch optimizer took a step."
+        remedy = ". Step the optimizer on the last, incomplete group, or its gradients are lost."
+        yield warning, leftover + (remedy if run.loop.updates else ", since no torch optimizer took a step.")

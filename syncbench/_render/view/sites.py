@@ -12,6 +12,7 @@ from syncbench._render.units import clipped, listed, number
 
 _LONGEST_STATEMENT = 240
 _MOST_LISTED = 10
+_FAMILIAR_NAMES: dict[str | None, str] = {"aten::_local_scalar_dense": "item()"}
 
 
 def phase_name(phase: Phase, step: str) -> str:
@@ -24,6 +25,10 @@ def place(location: Location) -> Code:
 
 def source(statement: str) -> Line:
     return [Code(clipped(statement, _LONGEST_STATEMENT))] if statement else []
+
+
+def reference(role: str, location: Location) -> Line:
+    return joined(": ", [[f"{role} ", place(location)], source(location.statement)])
 
 
 def site_row(sites: Sequence[Site], cells: Sequence[Cell], more: Iterable[Line] = ()) -> Row:
@@ -48,7 +53,7 @@ def _distinct(sites: Sequence[Site], part: Callable[[Site], str | None]) -> list
 def _cause(sites: Sequence[Site], busiest: Site) -> Line:
     line: list[Line] = [[listed(_distinct(sites, lambda site: site.kind)).replace("unknown", "unknown kind")]]
     if busiest.file:  # otherwise the operator and the annotation are already its name
-        if operators := _distinct(sites, lambda site: site.op):
+        if operators := _distinct(sites, lambda site: _FAMILIAR_NAMES.get(site.op, site.op)):
             line.append(["by ", *joined(", ", [[Code(operator)] for operator in operators])])
         if busiest.function and busiest.function != "<module>":
             line.append(["in ", Code(busiest.function)])
@@ -65,12 +70,11 @@ def _callers(sites: Sequence[Site]) -> Line:
         for site in sites
         if site.caller and (site.caller.file, site.caller.line) != (site.file, site.line)
     )
-    if not callers:
-        return []
-    shown = [[place(caller)] for caller in list(callers)[:4]]
-    rest = f" and {len(callers) - len(shown)} more" if len(callers) > len(shown) else ""
-    statement = source(next(iter(callers)).statement) if len(callers) == 1 else []
-    return joined(" ", [["called from ", *joined(", ", shown), rest], statement])
+    if len(callers) < 2:
+        return [piece for caller in callers for piece in reference("called from", caller)]
+    places = [[place(caller)] for caller in list(callers)[:4]]
+    rest = len(callers) - len(places)
+    return ["called from ", *joined(", ", places), f" and {rest} more" * bool(rest)]
 
 
 def rhythm(run: Run, sites: Sequence[Site], step: str) -> Line:
@@ -146,6 +150,6 @@ def advice_for(sites: Iterable[Site]) -> list[Block]:
 
 def _advice_line(name: str, sites: Sequence[Site]) -> Line:
     kind = sites[0].kind
-    is_general = name == kind
-    which: Line = [] if is_general else [" at ", Code(sites[0].label), " and others" * (len(sites) > 1)]
+    is_general, has_others = name == kind, len({site.label for site in sites}) > 1
+    which: Line = [] if is_general else [" at ", Code(sites[0].label), " and others" * has_others]
     return [Strong(kind), *which, ": ", *prose(ADVICE[name])]

@@ -1,5 +1,6 @@
 """A case: its variants side by side."""
 
+import re
 from collections.abc import Sequence
 
 from syncbench._compare.diff import per_step
@@ -17,6 +18,7 @@ def blocks(subject: Subject) -> list[Block]:
     return [
         *_variant_table(subject),
         *ratio_list(subject),
+        *_end_of_sweep(subject),
         *_site_table(subject),
         *checks.check_table(subject.runs),
         *(_own_table(table, subject.runs) for table in own_tables),
@@ -43,6 +45,20 @@ def _variant_table(subject: Subject) -> list[Block]:
     if len(queued) == 1:
         title += f", with {duration(queued.pop())} of device work queued before each call"
     return columns.table(title, subject.runs, headings, rows)
+
+
+def _end_of_sweep(subject: Subject) -> list[Block]:
+    """The sweep's lesson, for readers who get no plot."""
+    first, last = subject.runs[0], subject.runs[-1]
+    if not (first.sweep and last.sweep) or first.syncs == last.syncs:
+        return []
+    before, after = first.sweep[-1], last.sweep[-1]
+    text = (
+        f"With {duration(after.queued_us)} queued, a call goes from {duration(before.call_us)} to "
+        f"{duration(after.call_us)}, and a {subject.step} from {duration(before.step_us)} to "
+        f"{duration(after.step_us)} ({origin.of_times([first, last])})."
+    )
+    return [Paragraph([text])]
 
 
 def explanation(subjects: Sequence[Subject]) -> list[Block]:
@@ -95,7 +111,11 @@ def _site_table(subject: Subject) -> list[Block]:
 def _own_table(table: record.Table, runs: Sequence[Run]) -> Table:
     rows: list[list[Cell]] = [[[c] if isinstance(c, str) else c for c in row] for row in table.rows]
     headings = [
-        columns.count(name) if any(isinstance(row[index], int | float) for row in rows) else Column(name)
+        columns.count(name) if all(_is_figure(row[index]) for row in table.rows) else Column(name)
         for index, name in enumerate(table.columns)
     ]
     return Table(table.title, origin.of_values(runs), headings, [Row(row) for row in rows])
+
+
+def _is_figure(cell: str | float) -> bool:
+    return not isinstance(cell, str) or bool(re.fullmatch(r"[-+\d.,e]*%?", cell))

@@ -14,6 +14,8 @@ from syncbench._render.view import checks, ranks
 def verdict(subject: Subject) -> Line:
     runs = subject.runs
     clauses = [_of_change(subject) if len(runs) > 1 else _of_run(runs[0], subject.step), checks.clause(runs)]
+    if subject.form == "case":
+        clauses.insert(1, checks.mended(runs[0], runs[-1]))
     if subject.form == "comparison" and not any(run.checks for run in runs):
         clauses.append(["results not checked"])
     return _sentence([*clauses, _unfinished(runs[1:-1], "variant")])
