@@ -5,8 +5,10 @@ time is. `Program` works that out once, and each replay is then a single pass of
 """
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, TypeVar
 
 from syncbench._record.events import Sync
 
@@ -16,6 +18,10 @@ LAUNCH_QUEUE_DEPTH = 1000
 ORIGIN = 0
 """The index of a call that every program starts with. It and its work end at time 0."""
 
+_MOST_LIVE_STREAMS = 256
+"""Bounds the cost of a device sync. torch's own pools hold fewer."""
+
+Stream = TypeVar("Stream")
 Frontier = tuple[int, ...]
 """Device work that has to end before something else goes on, as the indexes of the calls that queued it."""
 
@@ -66,38 +72,42 @@ class Call:
     """What to call it when it inherits another's wait."""
 
 
-class Program:
+class Program(Generic[Stream]):
     """Calls in the order in which the host made them. Each refers only to earlier ones."""
 
     def __init__(self, latencies: Latencies, queue_depth: int = LAUNCH_QUEUE_DEPTH) -> None:
         self.latencies = latencies
         self.calls = [Call()]
-        self._frontiers: dict[Hashable, Frontier] = {}
-        self._queues: defaultdict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=queue_depth))
+        self._frontiers: dict[Stream, Frontier] = {}
+        self._streams_by_index: dict[int, Stream] = {}
+        self._queues: defaultdict[Stream, deque[int]] = defaultdict(lambda: deque(maxlen=queue_depth))
 
     def add(self, call: Call) -> int:
         """Append a call and return its index."""
         self.calls.append(call)
         return len(self.calls) - 1
 
-    def enqueue(self, work: Work, stream: Hashable) -> None:
+    def enqueue(self, work: Work, stream: Stream) -> None:
         """Let the last call put `work` on a stream, behind all that is there."""
         index, queue = len(self.calls) - 1, self._queues[stream]
         self.calls[index].work = work
-        work.after += self._frontiers.get(stream, ())
+        work.after += self._frontiers.pop(stream, ())  # and put back last, as the latest used
         if len(queue) == queue.maxlen:
             work.room_after = queue[0]
         queue.append(index)
+        self._streams_by_index[index] = stream
         self._frontiers[stream] = (index,)
 
-    def hold(self, stream: Hashable, until: Frontier) -> None:
+    def hold(self, stream: Stream, until: Frontier) -> None:
         """Make later work on a stream, and syncs with it, wait for `until` as well."""
-        self._frontiers[stream] = tuple({*self._frontiers.get(stream, ()), *until})
+        awaited = sorted((*self._frontiers.get(stream, ()), *until))
+        latest_by_stream = {self._streams_by_index[index]: index for index in awaited}
+        self._frontiers[stream] = tuple(latest_by_stream.values())[-_MOST_LIVE_STREAMS:]
 
-    def frontier(self, streams: Iterable[Hashable]) -> Frontier:
+    def frontier(self, streams: Iterable[Stream]) -> Frontier:
         """What has to end for those streams to be empty."""
         return tuple({index for stream in streams for index in self._frontiers.get(stream, ())})
 
     @property
-    def streams(self) -> list[Hashable]:
-        return list(self._frontiers)
+    def streams(self) -> list[Stream]:
+        return list(islice(reversed(self._frontiers), _MOST_LIVE_STREAMS))

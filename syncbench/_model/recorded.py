@@ -22,10 +22,11 @@ _STAGED_BYTES_PER_US = 4_000
 _CHUNK_TRANSFER_US = 90
 
 _COLLECTIVE = re.compile("nccl|rccl|msccl", re.IGNORECASE)
+_BLOCKING_ROLES = ("stream_sync", "event_sync", "device_sync", "blocking_copy")
 _FREES_THAT_DRAIN = ("cudaFree", "cudaFreeHost", "hipFree", "hipHostFree")
 
 
-class RecordedProgram(Program):
+class RecordedProgram(Program[activity.Stream]):
     """Holds the recorded length of no sync and of no stalled launch."""
 
     def __init__(self, trace: activity.Activity) -> None:
@@ -46,12 +47,13 @@ class RecordedProgram(Program):
         self._points = {call: point for point in trace.syncs for call in point.calls}
         launches_us = [call.end_us - call.start_us for call in trace.calls if call.role == "launch"]
         self._usual_launch_us = median(launches_us or [_COPY_CALL_US])
-        self._used_streams = {work.stream for work in trace.work}
         self._current_streams: dict[int, activity.Stream] = {}
-        self._last_stream: activity.Stream | None = None
+        self._last_stream = trace.work[0].stream if trace.work else (0, 0)
         self._event_streams = {call.event_record: call.event_stream for call in trace.calls}
         self._events: dict[int | None, Frontier] = {}
         self._last_event: Frontier | None = None
+        self._unnamed_waits: dict[int, Frontier] = {}
+        self._last_sync_end_us = max((call.end_us for call in self._points), default=trace.start_us)
         self._queued: set[int | None] = set()
 
         unlaunched = deque(unlaunched_work(trace))
@@ -72,34 +74,36 @@ class RecordedProgram(Program):
         self.enqueue(work, recorded.stream)
         work.after, work.room_after = (), ORIGIN
         self._history.add(index, [recorded])
-        self._last_stream = self._last_stream or recorded.stream
 
     def _add_call(self, recorded: activity.Call) -> None:
-        thread = None if recorded is self._trace.closing_sync else recorded.thread
+        point = self._points.get(recorded)
+        # The profiler closes with a sync for each device.
+        is_closing = recorded is self._trace.closing_sync or (
+            recorded.role == "device_sync" and not point and recorded.start_us >= self._last_sync_end_us
+        )
+        thread = None if is_closing else recorded.thread
         call = self._order.place(len(self.calls), thread, recorded.start_us, recorded.end_us)
         self.indexes[recorded] = self.add(call)
-        point = self._points.get(recorded)
-        if point or recorded is self._trace.closing_sync:
+        if point or recorded.role in _BLOCKING_ROLES:
             call.host_us = _COPY_CALL_US if recorded.role in ("copy", "blocking_copy") else 0
 
-        batch = self.batches.get(recorded.correlation, ()) if recorded.correlation not in self._queued else ()
+        batch = () if recorded.correlation in self._queued else self.batches.get(recorded.correlation, ())
         if batch:
             self._queued.add(recorded.correlation)
             self._add_work(recorded, call, batch)
 
         if point:
             call.sync, call.label, call.waits_for = point.sync, label(point.sync), ()
-            if recorded is point.calls[-1] or (
-                batch and batch[0].pageable and batch[0].direction == "download"
-            ):
-                self._wait(call, self._awaited(recorded))
-        elif recorded is self._trace.closing_sync:
-            self._wait(call, self._awaited(recorded))
+        blocks_in_copy = any(work.pageable and work.direction == "download" for work in batch)
+        if is_closing or (point and (recorded is point.calls[-1] or blocks_in_copy)):
+            call.waits_for, call.sync_us = self._awaited(recorded), self.latencies.sync_us
         elif recorded.role == "event_record":
             stream = self._event_streams.get(recorded.correlation) or self._stream(recorded)
             self._events[recorded.correlation] = self._last_event = self.frontier([stream])
         elif recorded.role == "stream_wait" and recorded.stream and recorded.event_record is not None:
             self.hold(recorded.stream, self._events.get(recorded.event_record, ()))
+        elif recorded.role == "stream_wait":
+            self._unnamed_waits[recorded.thread] = self._last_event or ()
         elif recorded.name in _FREES_THAT_DRAIN and self._history.drained_us <= recorded.end_us:
             call.label, call.waits_for = recorded.name, self._device_frontier(recorded)
 
@@ -112,6 +116,8 @@ class RecordedProgram(Program):
             call.host_us = self._usual_launch_us
         launched_us = recorded.start_us + call.host_us
         awaited = history.awaited_by(first, launched_us)
+        # A wait whose event was over by then left no late start to show for it, but may bind in a what-if.
+        awaited += history.ended_by(self._unnamed_waits.pop(recorded.thread, ()), recorded.start_us)
         # Whatever held up the trace's first work came before the trace.
         is_first = first is self._trace.work[0]
         start_us = first.start_us
@@ -123,9 +129,8 @@ class RecordedProgram(Program):
             is_collective=any(_COLLECTIVE.search(each.name) for each in batch),
             after=awaited,
         )
-        if is_staged and (
-            first.nbytes > CHUNK_BYTES if first.nbytes else work.device_us > _CHUNK_TRANSFER_US
-        ):
+        is_large = first.nbytes > CHUNK_BYTES if first.nbytes else work.device_us > _CHUNK_TRANSFER_US
+        if is_staged and is_large:
             work.holds_host_us = max(work.device_us - _CHUNK_TRANSFER_US, 0)
 
         index = len(self.calls) - 1
@@ -134,9 +139,6 @@ class RecordedProgram(Program):
             self.hold(stream, (index,))
         history.add(index, batch)
         self._current_streams[recorded.thread] = self._last_stream = first.stream
-
-    def _wait(self, call: Call, awaited: Frontier) -> None:
-        call.waits_for, call.sync_us = awaited, self.latencies.sync_us
 
     def _awaited(self, recorded: activity.Call) -> Frontier:
         if recorded.role == "device_sync":
@@ -149,11 +151,9 @@ class RecordedProgram(Program):
         return self.frontier([self._stream(recorded)])
 
     def _device_frontier(self, recorded: activity.Call) -> Frontier:
-        current = self._stream(recorded)
-        return self.frontier(
-            stream for stream in self._used_streams if current is None or stream[0] == current[0]
-        )
+        device, _ = self._stream(recorded)
+        return self.frontier(stream for stream in self.streams if stream[0] == device)
 
-    def _stream(self, recorded: activity.Call) -> activity.Stream | None:
+    def _stream(self, recorded: activity.Call) -> activity.Stream:
         """Where the trace does not say, it is the stream that the thread last used."""
         return recorded.stream or self._current_streams.get(recorded.thread, self._last_stream)

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
+from typing import Any
 
 from syncbench._model.program import Program
 
@@ -25,7 +26,9 @@ class Replay:
         return max(max(self.host_end_us[:calls]), max(self.device_end_us[:calls]))
 
 
-def replay(program: Program, removed: Container[int] = (), *, instant_collectives: bool = False) -> Replay:
+def replay(
+    program: Program[Any], removed: Container[int] = (), *, instant_collectives: bool = False
+) -> Replay:
     """Time a program as if the calls in `removed` did not wait. Their copies still run."""
     start_us, between_kernels_us = program.latencies.start_us, program.latencies.between_kernels_us
     host_end, device_end = [0.0] * len(program.calls), [0.0] * len(program.calls)

@@ -9,7 +9,7 @@ from syncbench._model.timeline import label
 from syncbench._record.events import Event, EventRecord, Launch, StepBegin, StepEnd, StreamWait, Wait
 
 
-class SimulatedProgram(Program):
+class SimulatedProgram(Program[int]):
     """Knows nothing of the host's time between operators, so it charges each operator the same."""
 
     def __init__(self, gpu: GpuProfile, main_thread: int) -> None:

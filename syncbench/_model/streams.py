@@ -5,11 +5,11 @@ that it does make of recorded GPU times is here.
 """
 
 import math
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Sequence
 
-from syncbench._model.program import LAUNCH_QUEUE_DEPTH, Frontier
+from syncbench._model.program import LAUNCH_QUEUE_DEPTH, ORIGIN, Frontier
 from syncbench._traces import activity
 
 _BACK_TO_BACK_US = 5
@@ -73,17 +73,19 @@ class StreamHistory:
     def __init__(self, queue_depth: int) -> None:
         self._nearly_full = int(0.9 * queue_depth)  # the depth at which launches stall varies a little
         self._ends_us: defaultdict[activity.Stream, list[float]] = defaultdict(list)
-        self._indexes: defaultdict[activity.Stream, list[int]] = defaultdict(list)
+        self._all_ends_us = [(-math.inf, ORIGIN)]
         self._ends_by_index_us: dict[int, float] = {}
-        self.drained_us = -math.inf
 
     def add(self, index: int, batch: Sequence[activity.Work]) -> None:
         """Note the work that the call at `index` queued."""
         for work in batch:
             self._ends_us[work.stream].append(max(work.end_us, self._free_us(work.stream)))
-            self._indexes[work.stream].append(index)
         self._ends_by_index_us[index] = end_us = max(work.end_us for work in batch)
-        self.drained_us = max(self.drained_us, end_us)
+        insort(self._all_ends_us, (end_us, index))
+
+    @property
+    def drained_us(self) -> float:
+        return self._all_ends_us[-1][0]
 
     def length_us(self, batch: Sequence[activity.Work], start_us: float) -> float:
         """Where work overlaps the kernel before it, the time that they share is counted there."""
@@ -98,13 +100,12 @@ class StreamHistory:
         ready_us = max(launched_us, self._free_us(work.stream))
         if work.start_us - launched_us < _LAUNCH_TO_START_US or work.start_us - ready_us < _BACK_TO_BACK_US:
             return ()
-        ended = [
-            (ends_us[count - 1], self._indexes[stream][count - 1])
-            for stream, ends_us in self._ends_us.items()
-            if stream != work.stream and (count := bisect_right(ends_us, work.start_us + _CLOCK_ERROR_US))
-        ]
-        end_us, index = max(ended, default=(-math.inf, 0))
+        latest = bisect_right(self._all_ends_us, (work.start_us + _CLOCK_ERROR_US, math.inf)) - 1
+        end_us, index = self._all_ends_us[latest]
         return (index,) if end_us > max(ready_us, work.start_us - _HANDOVER_US) else ()
+
+    def ended_by(self, frontier: Frontier, time_us: float) -> Frontier:
+        return tuple(index for index in frontier if self._ends_by_index_us[index] <= time_us)
 
     def was_full(self, stream: activity.Stream, time_us: float) -> bool:
         """Whether a launch at that time may have had to wait for room."""

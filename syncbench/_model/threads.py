@@ -1,5 +1,6 @@
 """Which of a trace's threads wait for each other. Traces do not record that."""
 
+import math
 from collections import Counter
 
 from syncbench._model.program import ORIGIN, Call
@@ -17,13 +18,16 @@ def loop_threads(trace: activity.Activity) -> set[int]:
     calls = Counter(call.thread for call in trace.calls if call.thread not in trace.backward_threads)
     main = max(calls, key=calls.__getitem__, default=None)
     takes_turns = {call.thread for call in trace.calls if call.role in ("launch", "graph_launch")}
-    busy_until: dict[int | None, float] = {}
+    main_busy_until_us = -math.inf
+    since_main: list[activity.Call] = []
     for call in trace.calls:
         if call.thread == main:
-            takes_turns -= {thread for thread, end_us in busy_until.items() if end_us > call.start_us}
-        elif busy_until.get(main, call.start_us) > call.start_us:
+            takes_turns -= {other.thread for other in since_main if other.end_us > call.start_us}
+            main_busy_until_us, since_main = call.end_us, []
+        elif main_busy_until_us > call.start_us:
             takes_turns.discard(call.thread)
-        busy_until[call.thread] = call.end_us
+        else:
+            since_main.append(call)
     return {*takes_turns, *trace.backward_threads, *([] if main is None else [main])}
 
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from syncbench._model.program import Program
 from syncbench._model.replay import Replay, replay
@@ -34,7 +35,7 @@ class Stretch:
 class WhatIf:
     """Answers questions about one program by replaying it with and without some of its syncs."""
 
-    def __init__(self, program: Program, stretch: Stretch) -> None:
+    def __init__(self, program: Program[Any], stretch: Stretch) -> None:
         self._program, self._stretch = program, stretch
         self.baseline = replay(program)
         self._step_us = stretch.step_us(self.baseline)

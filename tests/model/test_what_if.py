@@ -141,24 +141,21 @@ def test_a_wait_between_streams(tmp_path, is_recorded):
     assert (saving.per_step_us, saving.doubt) == (about(12_000), None)
 
 
-def test_a_recorded_wait_between_streams_binds_once_the_sync_is_gone(tmp_path):
-    # The sync hid it. Without the wait, both kernels would run at once and the gain would be 10 ms.
+@pytest.mark.parametrize(("wait", "saved_us"), [("recorded", 4_000), ("unnamed", 4_000), (None, 10_000)])
+def test_a_wait_between_streams_binds_once_the_sync_is_gone(tmp_path, wait, saved_us):
+    # Stream 9's kernel can come 4 ms earlier if it waits for stream 7, and by the whole sync if not.
     trace = BuiltTrace()
     trace.step(1, 0, 14_030)
     trace.launch(0, (10, 10_000))
-    record = trace.call("cudaEventRecord", 6, 7)
     trace.sync("aten::item", 10, 10_005)
-    wait = trace.call("cudaStreamWaitEvent", 13_990, 13_991)
-    trace.detail(
-        wait,
-        "Stream Wait Event",
-        13_990,
-        stream=9,
-        wait_on_stream=7,
-        wait_on_cuda_event_record_corr_id=record,
-    )
-    trace.launch(14_000, (14_010, 24_010), stream=9)
-    assert trace.run(tmp_path).saving.per_step_us == about(4_000)
+    if wait:
+        record = trace.call("cudaEventRecord", 13_980, 13_981)
+        call = trace.call("cudaStreamWaitEvent", 13_990, 13_991)
+    if wait == "recorded":
+        event = {"wait_on_stream": 7, "wait_on_cuda_event_record_corr_id": record}
+        trace.detail(call, "Stream Wait Event", 13_990, stream=9, **event)
+    trace.launch(14_000, (14_010, 34_010), stream=9)
+    assert trace.run(tmp_path).saving.per_step_us == about(saved_us)
 
 
 def test_an_event_sync_waits_only_for_the_work_before_its_event(tmp_path):
@@ -345,3 +342,15 @@ def test_a_graph_s_first_kernels_may_be_missing_from_the_trace(tmp_path):
     trace.sync("aten::item", 20, 10_005)
     saving = trace.run(tmp_path).saving
     assert (saving.per_step_us, saving.doubt) == (about(10_000), None)
+
+
+def test_a_late_start_beside_a_graph_is_no_wait_for_the_whole_graph(tmp_path):
+    trace = BuiltTrace()
+    trace.step(1, 0, 30_000)
+    graph = trace.call("cudaGraphLaunch", 0, 5)
+    trace.work(graph, 10, 60)
+    trace.work(graph, 61, 10_000)
+    trace.launch(10, (62, 2_000), stream=9)
+    trace.sync("aten::item", 20, 2_005)
+    saving = trace.run(tmp_path).saving
+    assert (saving.per_step_us, saving.doubt) == (pytest.approx(2_000, abs=100), None)
