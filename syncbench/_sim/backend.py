@@ -1,9 +1,7 @@
-"""The `sim` backend: switches all the parts of the simulator on, and off again."""
+"""The `sim` backend: the simulator, as the rest of syncbench sees it."""
 
-import importlib
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from typing import Literal
 
 import torch
@@ -28,45 +26,11 @@ class SimBackend:
                 f"and this is {torch.__version__}: upgrade torch, or use the cuda backend on a GPU"
             )
 
-    @contextmanager
-    def activated(self) -> Iterator[None]:
-        # Imported first, or its tables would keep our stand-ins for good. Every optimizer imports it anyway.
-        importlib.import_module("torch._dynamo")
-        # Not at the top: on an older torch they would fail before we could say why.
-        from syncbench._sim import (
-            autocast,
-            crossings,
-            functions,
-            limits,
-            operators,
-            runtime,
-            storages,
-            threads,
-        )
-        from syncbench._sim.gpu import gpu
-        from syncbench._sim.patching import Patches
-        from syncbench._sim.rules import CHECKED_RELEASES
+    def activated(self) -> AbstractContextManager[None]:
+        # Imported late, here and below: on an older torch the parts would fail before we could say why.
+        from syncbench._sim.switch import switched_on
 
-        operators.register()
-        autocast.register()
-        with ExitStack() as undo:
-            undo.callback(threads.follow_gpu_in_all_threads)
-            undo.enter_context(functions.handling())
-            undo.enter_context(gpu.reporting_to(self.session))
-            patches = Patches(undo)
-            runtime.install(patches, self._gpu_name)
-            for part in (autocast, crossings, limits, storages):
-                part.install(patches)
-            undo.enter_context(threads.following_new_threads())
-            threads.follow_gpu_in_all_threads()
-            if self._release not in CHECKED_RELEASES:
-                gpu.caution(
-                    f"The simulator's rules were checked on torch {' and '.join(CHECKED_RELEASES)}, "
-                    f"not on {torch.__version__}: counts may differ from a GPU's."
-                )
-            if patches.missing:
-                gpu.caution(f"This torch lacks what the simulator builds on: {', '.join(patches.missing)}.")
-            yield
+        return switched_on(self.session, self._gpu_name, self._release)
 
     def queue_work(self, ms: float) -> None:
         from syncbench._sim.gpu import gpu

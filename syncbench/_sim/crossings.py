@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.jit._builtins import _register_builtin
 
 from syncbench._sim.calls import Function
-from syncbench._sim.context import changed, thread
+from syncbench._sim.context import changed
 from syncbench._sim.gpu import gpu
 from syncbench._sim.internals import ENGINE_ENTRY, TensorBase, editing_modes, functions_unseen, modes
 from syncbench._sim.mode import MODE, seen_again
 from syncbench._sim.patching import Patches
-from syncbench._sim.placement import HOST, as_device, place, placement_of, tensors_in
+from syncbench._sim.placement import HOST, as_device, place_wrapper, placement_of, tensors_in
 
 _torchs_has_torch_function = torch.overrides.has_torch_function
 
@@ -69,13 +69,11 @@ def _group_tensors(
 def _make_wrapper_subclass(*args: Any, **kwargs: Any) -> Any:
     device = kwargs.get("device")
     placement = HOST if device is None else gpu.placement_named(device)
-    if placement != HOST:
-        kwargs["device"] = "cpu"
-    elif (context := thread.call).ambient is not None:  # in __torch_dispatch__, where the device reads "cpu"
-        placement = context.ambient if context.requested is None else context.requested
+    if placement == HOST:
+        return TensorBase._make_wrapper_subclass(*args, **kwargs)
     with functions_unseen():
-        wrapper = TensorBase._make_wrapper_subclass(*args, **kwargs)
-        place(wrapper, HOST if wrapper.is_meta else placement)
+        wrapper = TensorBase._make_wrapper_subclass(*args, **{**kwargs, "device": "cpu"})
+        place_wrapper(wrapper, placement)
     return wrapper
 
 

@@ -40,9 +40,11 @@ class Key:
             )
         _library("_", self.name).fallback(self.name, fallback or torch.library.fallthrough_kernel, False)
 
-    def register(self, name: str, kernel: Callable[..., Any] | None) -> None:
-        """Send one ATen overload to `kernel(*args, **kwargs)`, or with None let it pass."""
-        _library("aten", self.name).impl(name, self.name, kernel or torch.library.fallthrough_kernel, False)
+    def register(self, name: str, kernel: Callable[..., Any] | None, namespace: str = "aten") -> None:
+        """Send one overload to `kernel(*args, **kwargs)`, or with None let it pass."""
+        _library(namespace, self.name).impl(
+            name, self.name, kernel or torch.library.fallthrough_kernel, False
+        )
 
 
 KERNELS = Key("Fake")
@@ -59,13 +61,17 @@ def _library(namespace: str, key: str) -> Any:
     return _C._dispatch_library("IMPL", namespace, key, __file__, 0)
 
 
+def operators_in(namespace: str) -> list[str]:
+    """All overloads, named as in "add.Tensor" and "abs"."""
+    prefix = f"{namespace}::"
+    return [name.removeprefix(prefix) for name in _C._dispatch_get_all_op_names() if name.startswith(prefix)]
+
+
 @functools.cache
 def _aten_overloads() -> dict[str, list[str]]:
     overloads = defaultdict(list)
-    for qualified in _C._dispatch_get_all_op_names():
-        if qualified.startswith("aten::"):
-            name = qualified.removeprefix("aten::")
-            overloads[name.partition(".")[0]].append(name)
+    for name in operators_in("aten"):
+        overloads[name.partition(".")[0]].append(name)
     return dict(overloads)
 
 

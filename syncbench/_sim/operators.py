@@ -124,6 +124,8 @@ class Kernel:
             return context.requested
         if source is not None:
             return source
+        if device is None:
+            return HOST
         return origins.backward_placement() if context.ambient is None else context.ambient
 
     def _run_on_host(self, args: Args, kwargs: Kwargs) -> Any:
@@ -169,7 +171,7 @@ class Kernel:
 
 class _Copy(Kernel):
     def __call__(self, args: Args, kwargs: Kwargs) -> Any:
-        target, source = args[:2]
+        target, source = args[0], _as_tensor(args[1])
         if placement_of(target) == HOST == placement_of(source):
             gpu.host_reads((source,))
             return self.run_sealed(*args, **kwargs)
@@ -184,7 +186,7 @@ class _Copy(Kernel):
 
 class _ToCopy(Kernel):
     def __call__(self, args: Args, kwargs: Kwargs) -> Any:
-        source = placement_of(args[0])
+        source = placement_of(_as_tensor(args[0]))
         destination = self._destination(source, kwargs)
         if source == HOST == destination:
             return self._run_on_host(args, kwargs)
@@ -196,7 +198,7 @@ class _ToCopy(Kernel):
             if non_blocking and destination == HOST:
                 pin(result)
             if source != destination or gpu.session.wants_launches:
-                copies.copied(result, args[0], non_blocking)
+                copies.copied(result, _as_tensor(args[0]), non_blocking)
         return result
 
 
@@ -211,7 +213,7 @@ class _Foreign(Kernel):
         kernel = dispatcher.kernel_of(operator, "CUDA" if is_python else "CPU")
         self._is_unseen = dispatcher.has_kernel(name, "CUDA") and not is_python
         self._cannot_run = kernel is None
-        self.run_open = kernel or self.run_sealed
+        self.run_open = lambda *args, **kwargs: torch.overrides.redispatch_function(kernel, (), args, kwargs)
         self.is_open = not name.startswith(("c10d::", "_c10d_", "profiler::")) and (
             kernel is not None or self._is_unseen
         )
@@ -241,6 +243,11 @@ def _first_device(values: Args) -> int | None:
     return found
 
 
+def _as_tensor(value: Tensor | complex) -> Tensor:
+    """A number that C++ had wrapped in a tensor reaches Python as a number again."""
+    return value if isinstance(value, Tensor) else torch.tensor(value)
+
+
 def _is_sparse(value: object) -> bool:
     return isinstance(value, Tensor) and value.layout is not torch.strided
 
@@ -253,27 +260,38 @@ def _are_plain(args: Args) -> bool:
     )
 
 
-_kernels: dict[int, tuple[Kernel, Operator]] = {}
-"""By the operator's id, since its hash is slow. Holding the operator keeps that id its own."""
+_SPECIAL = {"copy_": _Copy, "_to_copy": _ToCopy}
 
 
-def _kernel_for(operator: Operator) -> Kernel:
-    name = operator.name()
-    special = {"aten::copy_": _Copy, "aten::_to_copy": _ToCopy}
-    kernel = special.get(name, Kernel if name.startswith("aten::") else _Foreign)(operator)
-    _kernels[id(operator)] = kernel, operator
-    return kernel
+def _interceptor(describe: Callable[[], Kernel]) -> Callable[..., Any]:
+    """Describing thousands of operators would be slow, so each waits for its first call."""
+    kernel: Callable[[Args, Kwargs], Any] | None = None
+    set_excluded = KERNELS.set_excluded
+
+    def intercept(*args: Any, **kwargs: Any) -> Any:
+        nonlocal kernel
+        kernel = kernel or describe().__call__
+        with functions_unseen():
+            set_excluded(True)
+            try:
+                return kernel(args, kwargs)
+            finally:
+                set_excluded(False)
+
+    return intercept
 
 
-def _intercept(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
-    known = _kernels.get(id(operator))
-    kernel = known[0] if known else _kernel_for(operator)
-    with functions_unseen():
-        KERNELS.set_excluded(True)
-        try:
-            return kernel(args, kwargs) if gpu.is_on else kernel.run_sealed(*args, **kwargs)
-        finally:
-            KERNELS.set_excluded(False)
+def _describe(name: str) -> Kernel:
+    return _SPECIAL.get(name, Kernel)(dispatcher.operator_named(name))
+
+
+@functools.lru_cache(maxsize=1024)
+def _foreign_interceptor(operator: Operator) -> Callable[..., Any]:
+    return _interceptor(functools.partial(_Foreign, operator))
+
+
+def _intercept_foreign(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
+    return _foreign_interceptor(operator)(*args, **kwargs)
 
 
 def _composite_with_rules(name: str) -> Callable[..., Any]:
@@ -294,12 +312,16 @@ def _composite_with_rules(name: str) -> Callable[..., Any]:
 @functools.cache
 def register() -> None:
     """Once in a process. Nothing is intercepted until a thread includes the keys."""
-    KERNELS.claim(_intercept)
+    KERNELS.claim(_intercept_foreign)
     COMPOSITES.claim(None)
     ruled = ruling.for_operators().keys()
     # A view shares its storage's tag, so it can pass. detach must, or nn.Parameter fails.
     views = {overload for name in _VIEWS.split() for overload in dispatcher.overloads_of(name)}
-    for name in dispatcher.composites() | (views - ruled):
-        KERNELS.register(name, None)
+    passing = dispatcher.composites() | (views - ruled)
+    # The fallback will not do for these: torch cannot call one in Python while it runs a FakeTensor's kernel.
+    for name in dispatcher.operators_in("aten"):
+        KERNELS.register(name, None if name in passing else _interceptor(functools.partial(_describe, name)))
+    for name in dispatcher.operators_in("prims"):
+        KERNELS.register(name, None, namespace="prims")
     for name in dispatcher.composites() & ruled:
         COMPOSITES.register(name, _composite_with_rules(name))

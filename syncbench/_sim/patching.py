@@ -1,8 +1,12 @@
 """The simulator's changes to torch, undone together."""
 
 import functools
+import importlib.util
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
 
 from syncbench._capture.patches import patched
@@ -35,3 +39,49 @@ class Patches:
             return wrapper(original, *args, **kwargs)
 
         self.add(owner, **{name: functools.wraps(original)(replacement)})
+
+    def wrap_once_imported(self, module_name: str, path: str, wrapper: Callable[..., Any]) -> None:
+        """Like `wrap`, for a module that is slow to import or may not be installed."""
+
+        def wrap(module: ModuleType) -> None:
+            *owners, name = path.split(".")
+            self.wrap(functools.reduce(getattr, owners, module), name, wrapper)
+
+        if module := sys.modules.get(module_name):
+            wrap(module)
+        else:
+            watcher = _ImportWatcher(module_name, wrap)
+            sys.meta_path.insert(0, watcher)
+            self.on_exit(watcher.stop)
+
+
+class _ImportWatcher:
+    def __init__(self, name: str, on_import: Callable[[ModuleType], None]) -> None:
+        self._name = name
+        self._on_import = on_import
+        self._is_searching = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != self._name or self._is_searching:
+            return None
+        self._is_searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_searching = False
+        if spec and spec.loader:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_tell(module: ModuleType) -> None:
+                del loader.exec_module
+                execute(module)
+                if self in sys.meta_path:
+                    self._on_import(module)
+
+            loader.exec_module = execute_and_tell
+        return spec
+
+    def stop(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)

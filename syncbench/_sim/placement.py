@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from syncbench._sim.internals import parts_of, storage_of
+from syncbench._sim.internals import is_wrapper_subclass, parts_of, storage_of
 from syncbench._sim.memory import Allocation
 
 HOST = -1
@@ -19,9 +19,20 @@ HOST = -1
 
 def placement_of(tensor: Tensor) -> int:
     try:
-        return getattr(storage_of(tensor), "_syncbench_device", HOST)
-    except RuntimeError:
-        return next(map(placement_of, parts_of(tensor)), HOST)
+        placement: int = getattr(storage_of(tensor), "_syncbench_device", HOST)
+    except RuntimeError:  # it has no storage
+        return max(map(placement_of, parts_of(tensor)), default=HOST)
+    if placement == HOST and type(tensor) is not Tensor and is_wrapper_subclass(tensor):
+        return max(map(placement_of, _wrapped_by(tensor)), default=HOST)
+    return placement
+
+
+def _wrapped_by(wrapper: Any) -> list[Tensor]:
+    try:
+        held = [getattr(wrapper, name) for name in wrapper.__tensor_flatten__()[0]]
+    except AttributeError:  # it does not say, or is still being built
+        held = list(vars(wrapper).values())
+    return [value for value in held if isinstance(value, Tensor) and value is not wrapper]
 
 
 def storage_placement(storage: object) -> int:
@@ -52,6 +63,11 @@ def place_storage(storage: Any, device: int) -> None:
     if getattr(storage, "_syncbench_device", HOST) != device:
         storage._syncbench_device = device
         storage._syncbench_allocation = None if device == HOST else Allocation(device, storage.nbytes())
+
+
+def place_wrapper(wrapper: Tensor, device: int) -> None:
+    """Its storage holds no memory."""
+    storage_of(wrapper)._syncbench_device = device
 
 
 def is_pinned(tensor: Tensor) -> bool:

@@ -1,0 +1,51 @@
+"""Switching all the parts of the simulator on, and off again."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+# These look at torch.cuda as they load, and would keep our stand-ins. Every optimizer imports dynamo anyway.
+import torch._dynamo
+import torch.utils.flop_counter
+
+from syncbench._capture.session import Session
+from syncbench._sim import (
+    autocast,
+    crossings,
+    distributed,
+    functions,
+    libraries,
+    limits,
+    operators,
+    runtime,
+    storages,
+    threads,
+)
+from syncbench._sim.gpu import gpu
+from syncbench._sim.patching import Patches
+from syncbench._sim.rules import CHECKED_RELEASES
+
+
+@contextmanager
+def switched_on(session: Session, gpu_name: str | None, release: str) -> Iterator[None]:
+    operators.register()
+    autocast.register()
+    with ExitStack() as undo:
+        undo.callback(threads.follow_gpu_in_all_threads)
+        undo.enter_context(functions.handling())
+        undo.enter_context(gpu.reporting_to(session))
+        patches = Patches(undo)
+        runtime.install(patches, gpu_name)
+        for part in (autocast, crossings, distributed, libraries, limits, storages):
+            part.install(patches)
+        undo.enter_context(threads.following_new_threads())
+        threads.follow_gpu_in_all_threads()
+        if release not in CHECKED_RELEASES:
+            gpu.caution(
+                f"The simulator's rules were checked on torch {' and '.join(CHECKED_RELEASES)}, "
+                f"not on {torch.__version__}: counts may differ from a GPU's."
+            )
+        if patches.missing:
+            gpu.caution(f"This torch lacks what the simulator builds on: {', '.join(patches.missing)}.")
+        yield
