@@ -14,8 +14,8 @@ from syncbench._runner.definition import Definition, Step
 from syncbench._runner.outputs import Outputs
 from syncbench._runner.snapshots import snapshot
 
-MODELLED_STEPS = 10
-"""How many steps are kept whole for the queue model."""
+# The queue model gets whole steps, until there are this many of them or of their events.
+_MODELLED_STEPS, _MODELLED_EVENTS = 10, 20_000
 
 _Value = TypeVar("_Value")
 
@@ -49,7 +49,8 @@ class CountingPass:
         self.outputs = snapshot(self.outputs, keep=torch.Tensor.cpu)
 
     def _counted(self, step: Step, queued_ms: float | None) -> object:
-        is_modelled = self._for_model and len(self.syncs_by_step) < MODELLED_STEPS
+        has_room = len(self.syncs_by_step) < _MODELLED_STEPS and len(self.window) < _MODELLED_EVENTS
+        is_modelled = self._for_model and has_room
         self._backend.session.wants_launches = is_modelled
         self.syncs_by_step.append([])
         self._stage = "modelled" if is_modelled else "counted"

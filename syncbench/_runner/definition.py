@@ -14,6 +14,7 @@ from typing import Any
 import numpy
 import torch
 
+from syncbench._capture.patches import patched
 from syncbench._runner.failures import DefinitionError, NoStepError
 from syncbench._runner.files import NO_VARIANTS, CaseFile
 
@@ -54,7 +55,7 @@ def fresh(file: CaseFile) -> Iterator[Definition]:
     package = "syncbench.cases" if file.is_built_in else ""
     module = ModuleType(f"{package}.{file.name}" if package else _USERS_MODULE)
     vars(module).update(__file__=file.code.co_filename, __package__=package)
-    with _registered(module), _settings_restored():
+    with _registered(module), _settings_restored(), patched(sys, "argv", [file.argument]):
         random.seed(_SEED)
         numpy.random.seed(_SEED)
         torch.manual_seed(_SEED)

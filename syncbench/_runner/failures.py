@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from syncbench._errors import UsageError
+from syncbench._render.escape import terminal_line
 from syncbench._secrets import redact_text
 
 _OUR_FOLDER = Path(__file__).resolve().parents[1]
@@ -41,7 +42,8 @@ class Attempt:
             self.failure = str(error)
         else:
             self.failure = f"{self.doing} raised {describe(error)}"
-            print(f"{self.case}: {self.doing} raised\n{_users_traceback(error)}", file=sys.stderr)
+            lines = [f"{self.case}: {self.doing} raised", *_users_traceback(error).split("\n")]
+            print("\n".join(map(terminal_line, lines)), file=sys.stderr)
         return True
 
 

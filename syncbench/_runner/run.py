@@ -98,7 +98,9 @@ class _RunningCase:
                         run.checks.append(own_check(loaded, check, variant))
                     _mark_partial(run, attempt.failure)
             for run in self.runs:
-                add_output_check(run, definition, self._outputs)
+                with self._attempt(f"comparing the outputs of {run.variant}") as attempt:
+                    add_output_check(run, definition, self._outputs)  # runs the outputs' own __eq__
+                _mark_partial(run, attempt.failure)
             self._outputs.clear()
             if not self.counts_only and not any(run.partial for run in self.runs):
                 self._add_exhibits(definition)

@@ -4,6 +4,7 @@ import dataclasses
 from collections import deque
 from collections.abc import Callable, Mapping
 from enum import Enum
+from types import ModuleType
 from typing import Any
 
 import numpy
@@ -23,10 +24,10 @@ def snapshot(value: object, keep: Callable[[torch.Tensor], torch.Tensor] = torch
     def copy(value: Any, parents: tuple[int, ...]) -> Any:
         if isinstance(value, torch.Tensor) and not value.is_nested:
             return keep(_dense(value.detach()))
-        if isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biufc":
-            return torch.from_numpy(numpy.array(value, order="C"))
-        if isinstance(value, numpy.generic):
-            return value.item()
+        if _is_array(value):
+            array = numpy.asarray(value)
+            is_numeric = array.dtype.kind in "biufc"
+            return torch.from_numpy(array.copy()) if is_numeric else copy(array.tolist(), parents)
         if isinstance(value, Enum):  # each variant has its own copy of the file's classes
             return value.name
         if value is None or isinstance(value, int | float | complex | str | bytes | Opaque):
@@ -47,6 +48,12 @@ def snapshot(value: object, keep: Callable[[torch.Tensor], torch.Tensor] = torch
     return copy(value, ())
 
 
+def _is_array(value: object) -> bool:
+    """numpy's own, and what converts to one, such as a DataFrame or an image."""
+    converts = hasattr(type(value), "__array__") or hasattr(type(value), "__array_interface__")
+    return converts and not isinstance(value, torch.Tensor)
+
+
 def _contents(value: Any) -> dict[Any, Any] | list[Any] | None:
     if isinstance(value, Mapping):
         return dict(value)
@@ -54,9 +61,7 @@ def _contents(value: Any) -> dict[Any, Any] | list[Any] | None:
         return list(value)
     if isinstance(value, torch.Tensor):
         return list(value.unbind())
-    if isinstance(value, numpy.ndarray):
-        return list(numpy.atleast_1d(value).tolist())
-    if isinstance(value, type | torch.Event | torch.cuda.Event | torch.Stream):
+    if isinstance(value, type | ModuleType | torch.Event | torch.cuda.Event | torch.Stream):
         return None
     if callable(getattr(value, "state_dict", None)):
         return dict(value.state_dict())

@@ -48,10 +48,11 @@ def test_exit_codes(tmp_path, addition, exit_code):
     assert "return x.sum().item()" in done.output
 
 
-def test_a_variant_that_raises_exits_3_and_the_rest_is_written(tmp_path):
+def test_a_variant_that_raises_exits_3_and_the_rest_is_written(tmp_path, monkeypatch):
     written(tmp_path, "def after(device): return 1 / 0")
-    done = syncbench("run", "fix.py", "--backend", "sim", "--out", "out", cwd=tmp_path)
-    assert done.returncode == 3
+    monkeypatch.chdir(tmp_path)
+    done = CliRunner().invoke(app, ["run", "fix.py", "--backend", "sim", "--out", "out"])
+    assert done.exit_code == 3
     assert "def after(device): return 1 / 0" in done.stderr
     assert "_runner" not in done.stderr
     result = json.loads((tmp_path / "out" / "result.json").read_text())

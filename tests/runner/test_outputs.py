@@ -5,6 +5,7 @@ import random
 from types import SimpleNamespace
 
 import numpy
+import pandas
 import pytest
 import torch
 from torch import tensor
@@ -40,6 +41,7 @@ def own_classes(value):
         ([tensor(1.5), tensor(True)], (1.5, True)),
         (numpy.arange(4.0)[::-1], tensor([3.0, 2, 1, 0], dtype=torch.float64)),
         (numpy.float32(2), 2),
+        (pandas.DataFrame({"loss": [1.0, NAN], "name": ["a", "b"]}), [[1.0, "a"], [NAN, "b"]]),
         (numpy.array(["a", "b"]), ["a", "b"]),
         (torch.eye(2).to_sparse(), torch.eye(2)),
         (tensor([1.0]).to(torch.float8_e4m3fn), tensor([1.0]).to(torch.float8_e4m3fn)),

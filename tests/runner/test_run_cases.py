@@ -208,6 +208,11 @@ def test_other_ways_to_fail(run, body, failure):
     assert (before.syncs, before.partial, after.partial, after.failure) == (10, False, True, failure)
 
 
+def test_a_traceback_stays_text(run, capsys):
+    run(r"def before(device): raise ValueError('\x1b[2J\n::error::x')")
+    assert "ValueError: \\x1b[2J\n\\::error::x" in capsys.readouterr().err
+
+
 def test_a_file_that_raises_on_import_spares_the_other_cases(write):
     files = [write("import not_a_module_of_any_kind", PLAIN, name="broken.py"), write(PLAIN)]
     broken, before, _ = run_cases(files, backend="sim").runs
@@ -233,6 +238,11 @@ def test_each_case_imports_its_own_neighbours(write):
     runs = run_cases(files, backend="sim").runs
     assert [(run.name, run.syncs_per_step) for run in runs] == [("1/case.py", 1), ("2/case.py", 2)]
     assert sys.path == path
+
+
+def test_a_script_that_parses_its_arguments_does_not_see_ours(run):
+    before, _ = run("import argparse; argparse.ArgumentParser().parse_args()", PLAIN)
+    assert before.syncs == 10
 
 
 def test_a_case_may_use_the_python_api(run):
