@@ -1,9 +1,9 @@
 """Which site of one run is which site of another."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from pathlib import PurePosixPath
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from syncbench._record.result import Site
@@ -15,6 +15,10 @@ class Identity(NamedTuple):
     file: str
     function: str
     statement: str
+
+
+_Pair = tuple[Identity, Identity]
+_MOST_PAIRINGS = 1000
 
 
 def identity(site: Site) -> Identity:
@@ -36,9 +40,11 @@ def match(before: Iterable[Identity], after: Iterable[Identity]) -> dict[Identit
     return pairs
 
 
-def _unread_statements(old: set[Identity], new: set[Identity]) -> list[tuple[Identity, Identity]]:
+def _unread_statements(old: set[Identity], new: set[Identity]) -> list[_Pair]:
     """Pair a function's only unmatched sites when one side has no source text, as a trace has none."""
-    old_by_function, new_by_function = _by_function(old), _by_function(new)
+    old_by_function, new_by_function = (
+        _grouped(sites, lambda site: (site.file, site.function)) for sites in (old, new)
+    )
     return [
         (olds[0], news[0])
         for function, olds in old_by_function.items()
@@ -47,35 +53,48 @@ def _unread_statements(old: set[Identity], new: set[Identity]) -> list[tuple[Ide
     ]
 
 
-def _by_function(sites: set[Identity]) -> dict[tuple[str, str], list[Identity]]:
-    groups = defaultdict(list)
-    for site in sites:
-        groups[site.file, site.function].append(site)
-    return groups
-
-
-def _renamed_files(old: set[Identity], new: set[Identity]) -> list[tuple[Identity, Identity]]:
+def _renamed_files(old: set[Identity], new: set[Identity]) -> list[_Pair]:
     """Equal code in a file that only `old` has and one that only `new` has, likeliest pairs first."""
     unrenamed = {""} | ({site.file for site in old} & {site.file for site in new})
-    arrivals = defaultdict(list)
-    for site in new:
-        if site.file not in unrenamed:
-            arrivals[site.function, site.statement].append(site)
+    departures, arrivals = (
+        _grouped(
+            (site for site in sites if site.file not in unrenamed),
+            lambda site: (site.function, site.statement),
+        )
+        for sites in (old, new)
+    )
     candidates = [
         (site, arrival)
-        for site in old
-        if site.file not in unrenamed
-        for arrival in arrivals.get((site.function, site.statement), [])
+        for code, sites in departures.items()
+        for site, arrival in _pairings(sites, arrivals.get(code, []))
         # A function's name alone is too little: every model has a `forward`.
-        if site.statement or _same_base_name(site, arrival)
+        if site.statement or _base_name(site) == _base_name(arrival)
     ]
     shared_sites = Counter((site.file, arrival.file) for site, arrival in candidates)
 
-    def unlikeliness(pair: tuple[Identity, Identity]) -> tuple[object, ...]:
-        return -shared_sites[pair[0].file, pair[1].file], not _same_base_name(*pair), sorted(pair)
+    def unlikeliness(pair: _Pair) -> tuple[object, ...]:
+        site, arrival = pair
+        return -shared_sites[site.file, arrival.file], _base_name(site) != _base_name(arrival), sorted(pair)
 
     return sorted(candidates, key=unlikeliness)
 
 
-def _same_base_name(one: Identity, other: Identity) -> bool:
-    return PurePosixPath(one.file).name == PurePosixPath(other.file).name
+def _pairings(old: list[Identity], new: list[Identity]) -> Iterable[_Pair]:
+    """All of them, unless so many files share a statement that weighing each pair would be slow."""
+    if len(old) * len(new) <= _MOST_PAIRINGS:
+        return itertools.product(old, new)
+    in_order = (sorted(sites, key=lambda site: (_base_name(site), site)) for sites in (old, new))
+    return zip(*in_order, strict=False)
+
+
+def _grouped(
+    sites: Iterable[Identity], key: Callable[[Identity], tuple[str, ...]]
+) -> dict[tuple[str, ...], list[Identity]]:
+    groups = defaultdict(list)
+    for site in sites:
+        groups[key(site)].append(site)
+    return groups
+
+
+def _base_name(site: Identity) -> str:
+    return site.file.rpartition("/")[2]

@@ -37,20 +37,10 @@ def write(result: Result, out: Path) -> None:
             plot_count = _write_reports(result, target, messages)
         finally:
             for old, new in target.set_aside:
-                line = [
-                    Code(str(old)),
-                    " was not written by syncbench, so it is kept as ",
-                    Code(str(new)),
-                    ".",
-                ]
-                terminal.say([Strong("Warning", "warning"), ": ", *line], messages)
-    terminal.say(
-        [
-            f"Wrote result.json, report.md, report.html, CSV and {counted(plot_count, 'plot')} to ",
-            Code(str(out)),
-        ],
-        messages,
-    )
+                kept = f": {old} was not written by syncbench, so it is kept as {new.name}."
+                terminal.say([Strong("Warning", "warning"), kept], messages)
+    written = f"result.json, report.md, report.html, CSV and {counted(plot_count, 'plot')}"
+    terminal.say([f"Wrote {written} to ", Code(str(out))], messages)
 
 
 def _write_reports(result: Result, target: folder.Folder, messages: Console) -> int:

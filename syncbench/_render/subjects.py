@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from syncbench._compare.diff import Diff, diff
-from syncbench._record.result import Case, Result, Run, Site
+from syncbench._record.result import Case, Result, Run, Saving, Site
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,10 @@ def side_name(run: Run) -> str:
 def blocked_per_step_us(run: Run, blocked_us: float | None) -> float | None:
     """A total of blocked time as a mean for one step of one rank, to stand beside the time saved."""
     return None if blocked_us is None else blocked_us / max(run.steps, 1) / max(len(run.ranks), 1)
+
+
+def saved_us(saving: Saving | None) -> float | None:
+    return saving.per_step_us if saving else None
 
 
 def by_cost(run: Run) -> list[Site]:

@@ -13,6 +13,7 @@ from syncbench._record import store
 from syncbench._record.result import PHASES, Ratio, Result, Run, Site, Times
 from syncbench._render import origin
 from syncbench._render.escape import csv_text
+from syncbench._render.subjects import saved_us
 
 if TYPE_CHECKING:
     import pandas
@@ -120,11 +121,11 @@ def _site_columns(run: Run, site: Site) -> Row:
         **{name: getattr(site, name) for name in copied},
         **{phase: site.phases.get(phase, 0) for phase in PHASES if site.phases},
         "statement": site.statement or None,
-        "caller": site.caller and f"{site.caller.file}:{site.caller.line}",
+        "caller": f"{site.caller.file}:{site.caller.line}" if site.caller else None,
         "per_step": per_step(run, [site]),
-        "estimated_saving_per_step_us": site.saving and site.saving.per_step_us,
-        "moves_to": site.saving and site.saving.moves_to,
-        "doubt": site.saving and site.saving.doubt,
+        "estimated_saving_per_step_us": saved_us(site.saving),
+        "moves_to": site.saving.moves_to if site.saving else None,
+        "doubt": site.saving.doubt if site.saving else None,
     }
 
 
@@ -138,7 +139,7 @@ def _timing_rows(result: Result) -> Iterator[Row]:
             "syncs_per_step": per_step(run, run.sites),
             **{name: getattr(times, name) for name in _TIMES},
             "blocked_us": run.blocked_us,
-            "estimated_saving_per_step_us": run.saving and run.saving.per_step_us,
+            "estimated_saving_per_step_us": saved_us(run.saving),
             **_ratio_columns("call", times.call_ratio),
             **_ratio_columns("step", times.step_ratio),
             "partial": run.partial,

@@ -112,7 +112,7 @@ class _Page:
         yield current
 
     def _table(self, table: Table) -> Iterator[Text]:
-        if not table.columns:
+        if not (table.columns and table.rows):
             return
         rows: list[Row] = [*table.rows, *filter(None, [table.total])]
         headings = zip(*(_heading(column.name) for column in table.columns), strict=True)

@@ -55,6 +55,11 @@ def test_renamed_files_that_share_a_statement_keep_their_own_sites():
     assert {status for status, *_ in statuses(sites("a.py", "b.py"), sites("z.py", "c.py"))} == {"same"}
 
 
+def test_a_moved_package_whose_files_all_share_a_statement():
+    before, after = ([site(n + 1, file=f"{root}/m{n}.py") for n in range(200)] for root in ("old", "new"))
+    assert {status for status, *_ in statuses(before, after)} == {"same"}
+
+
 def test_a_function_name_alone_does_not_prove_a_rename():
     bare = {"statement": "", "function": "forward"}
     assert len(statuses([site(file="a.py", **bare)], [site(file="b.py", **bare)])) == 2

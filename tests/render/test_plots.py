@@ -37,9 +37,9 @@ def case_plots():
 @pytest.mark.parametrize(
     ("topic", "expected"),
     [
-        ("syncs", ["Counts predicted", "syncs per step", "2", "0  (1 passed, 1 expected failure)"]),
+        ("syncs", ["Counts predicted", "syncs per step", "2", "0 (1 passed, 1 expected failure)"]),
         ("times", ["Times modelled for A100", "time (ms)", "20.2 ms", "300 µs"]),
-        ("timeline", ["Times modelled for A100", "host", "device", "device idle", "1  cases/average.py:31"]),
+        ("timeline", ["Times modelled for A100", "host", "device", "device idle", "1: cases/average.py:31"]),
         ("cost-by-site", ["Times modelled for A100; savings estimated", "19.9 ms", "240 µs"]),
         ("sweep", ["Times modelled for A100", "device work queued (ms)", "time per call (ms)"]),
         ("gradients", ["smallest fp16", "gradient magnitude", "1e-8"]),

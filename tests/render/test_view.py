@@ -8,6 +8,8 @@ from tests.render import media, records
 from tests.render.media import lines, verdict
 from tests.render.records import pair, result, run, site, steady
 
+SAME = Check(name="losses", passed=True, outcome="same")
+
 
 def as_case(*runs):
     return result(*runs, cases=[Case(name="train.py")])
@@ -42,7 +44,8 @@ def test_the_three_media_say_the_same(form):
         ),
         (
             records.comparison(),
-            "Syncs fall from 70 to 54 (2 to 0 per update; predicted), with none added; parameters: same.",
+            "Syncs fall from 70 to 54 (2 to 0 per update; predicted), with none added; "
+            "the results are the same (parameters).",
         ),
         (
             records.program(),
@@ -72,9 +75,10 @@ def test_the_three_media_say_the_same(form):
                 [steady(2)],
                 [steady(1, steps=50)],
                 steps=50,
-                checks=[check(False, outcome="not deterministic")],
+                checks=[SAME, check(True, outcome="not deterministic")],
             ),
-            "Syncs per step fall from 2 to 1 (predicted), with none added; weights: not deterministic.",
+            "Syncs per step fall from 2 to 1 (predicted), with none added; "
+            "results not deterministic (weights).",
         ),
         (
             as_case(run(checks=[check(False, expected=True)]), after(checks=[check(True)])),
@@ -89,6 +93,10 @@ def test_the_three_media_say_the_same(form):
         (
             as_case(run(checks=[check(True, expected=True)])),
             "No syncs in 10 steps (predicted); 1 check did not go as intended.",
+        ),
+        (
+            pair([site(5)], [], steps=0, checks=[SAME, check(False, outcome="changed")]),
+            "Syncs fall from 5 to 0 (predicted), with none added; but the results changed (weights).",
         ),
         (as_case(run(steady(1)), after(partial=True)), "No verdict: after did not finish."),
         (as_case(run(steady(1)), after(used_device=False)), "No verdict: after never used the device."),

@@ -9,6 +9,8 @@ from syncbench._render.plots import bars, panels, timeline
 from syncbench._render.plots.canvas import Canvas, house_style
 from syncbench._render.subjects import Subject
 
+_MOST_VARIANTS = 12
+
 
 @dataclass(frozen=True)
 class Plot:
@@ -32,6 +34,9 @@ def plots(subjects: Sequence[Subject]) -> Iterator[list[Plot]]:
 
 
 def _pages(subject: Subject) -> Iterator[tuple[str, Canvas | None]]:
+    if len(subject.runs) > _MOST_VARIANTS:
+        name = f"{subject.name} ({_MOST_VARIANTS} of {len(subject.runs)} variants)"
+        subject = Subject(name, [*subject.runs[: _MOST_VARIANTS - 1], subject.runs[-1]], subject.case)
     if subject.form == "case":
         yield "syncs", bars.syncs_by_variant(subject)
     else:

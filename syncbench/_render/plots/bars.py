@@ -12,7 +12,7 @@ from syncbench._render import origin
 from syncbench._render.blocks import plain
 from syncbench._render.plots import canvas
 from syncbench._render.plots.canvas import BLUE, EDGE, GREY, ORANGE, VERMILION, WIDTH, Canvas
-from syncbench._render.subjects import Subject, blocked_per_step_us, by_cost, side_name
+from syncbench._render.subjects import Subject, blocked_per_step_us, by_cost, saved_us, side_name
 from syncbench._render.units import counted, duration, number, time_unit
 from syncbench._render.view import checks
 
@@ -35,7 +35,7 @@ def syncs_by_variant(subject: Subject) -> Canvas | None:
         has_faults = run.partial or run.races or not all(check.passed for check in run.checks)
         remark = f"({plain(checks.tally(run) or [])})" if has_faults else ""
         groups.append(
-            _Group(run.variant, [(syncs, f"{'' if syncs is None else number(syncs)}  {remark}".strip())])
+            _Group(run.variant, [(syncs, f"{'' if syncs is None else number(syncs)} {remark}".strip())])
         )
     what = f"syncs per {subject.step}"
     where_from = origin.of_figures(subject.runs, times=False)
@@ -58,7 +58,7 @@ def syncs_by_site(subject: Subject) -> Canvas | None:
     sites = sorted(run.sites, key=lambda site: (-site.per_step, -site.count))
 
     def caption(site: Site) -> str:
-        return number(site.count) + f"  ({number(site.per_step)} per {subject.step})" * (
+        return number(site.count) + f" ({number(site.per_step)} per {subject.step})" * (
             site.per_step > 0 and run.steps > 1
         )
 
@@ -99,11 +99,11 @@ def cost_by_site(subject: Subject) -> Canvas | None:
     sites = [site for site in by_cost(run) if site.blocked_us is not None or site.saving]
     if not sites:
         return None
-    pairs = [(blocked_per_step_us(run, s.blocked_us), s.saving and s.saving.per_step_us) for s in sites]
+    pairs = [(blocked_per_step_us(run, s.blocked_us), saved_us(s.saving)) for s in sites]
     unit, size = time_unit(max(us or 0 for pair in pairs[:_MOST_GROUPS] for us in pair))
     groups = [
-        _Group(_site_name(site), [_time_bar(blocked_us, size), _time_bar(saved_us, size, _caveat(site))])
-        for site, (blocked_us, saved_us) in zip(sites[:_MOST_GROUPS], pairs, strict=False)
+        _Group(_site_name(site), [_time_bar(blocked, size), _time_bar(saved, size, _caveat(site))])
+        for site, (blocked, saved) in zip(sites[:_MOST_GROUPS], pairs, strict=False)
     ]
     where_from = f"times {origin.of_times([run])}; {origin.SAVING}"
     if len(sites) > _MOST_GROUPS:
@@ -128,12 +128,12 @@ def _caveat(site: Site) -> str:
     remarks = ["the wait moves"] * bool(saving and saving.moves_to) + ["doubtful"] * bool(
         saving and saving.doubt
     )
-    return f"  ({'; '.join(remarks)})" if remarks else ""
+    return f" ({'; '.join(remarks)})" if remarks else ""
 
 
 def _site_name(site: Site, status: str = "") -> str:
     name = f"{status}: " * bool(status) + canvas.place_label(site.label, 70)
-    return f"{name}   {site.statement or (site.function if site.file else '') or ''}".strip()
+    return " · ".join(filter(None, [name, site.statement or (site.file and site.function)]))
 
 
 def _time_bar(us: float | None, size: float, remark: str = "") -> tuple[float | None, str]:
@@ -172,8 +172,9 @@ def _drawn(
             bottom = top + _BAR * 0.9
             shapes.append([(0, top), (length, top), (length, bottom), (0, bottom)])
             colours.append(colour)
-            axes.text(length, (top + bottom) / 2, f" {caption}", va="center_baseline", size=9, color=GREY)
-            end = max(end, length / max(1 - (len(caption) + 1) * canvas.CHARACTER / width, 0.3))
+            caption = canvas.SPACE + canvas.label(caption)
+            axes.text(length, (top + bottom) / 2, caption, va="center_baseline", size=9, color=GREY)
+            end = max(end, length / max(1 - len(caption) * canvas.CHARACTER / width, 0.3))
     # The outline leaves a sliver of colour where a bar has no length.
     axes.add_collection(PolyCollection(shapes, color=colours, linewidth=1, clip_on=False), autolim=False)
     axes.set(xlim=(0, end or 1), ylim=(height, 0), xlabel=axis, yticks=[])

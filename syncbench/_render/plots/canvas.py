@@ -30,6 +30,8 @@ WIDTH = 8.0
 EDGE = 0.2
 CHARACTER = 0.085
 """A generous width for one character of a label."""
+SPACE = "\N{NO-BREAK SPACE}"
+"""SVG drops an ordinary space at the start of a text."""
 
 _DPI = 125
 _STYLE: dict[Any, Any] = {

@@ -118,7 +118,9 @@ def _dress(axes: Axes, panel: Panel, label_length: int) -> None:
         if x > 0 or not panel.log_x:
             axes.axvline(x, color=GREY, linewidth=1, linestyle="--")
             where = axes.get_xaxis_transform()
-            axes.text(x, 0.98, f" {canvas.label(name, 44)}", transform=where, va="top", size=8.5, color=INK)
+            axes.text(
+                x, 0.98, canvas.SPACE + canvas.label(name, 44), transform=where, va="top", size=8.5, color=INK
+            )
     xs = [x for series in panel.series for x in series.x]
     ys = [y for series in panel.series for y in series.y]
     if panel.log_x and any(x > 0 for x in xs):

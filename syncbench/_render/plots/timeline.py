@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.patches import Patch
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from syncbench._record.result import Span, Timeline
@@ -27,13 +28,13 @@ _MOST_SITES = 12
 
 
 def timelines(subject: Subject) -> Canvas | None:
-    drawn = [(run, run.timeline) for run in subject.runs if run.timeline]
+    drawn = [(run, _drawable(run.timeline)) for run in subject.runs if run.timeline]
     end_us = max((_end_us(timeline) for _, timeline in drawn), default=0)
     if end_us <= 0:
         return None
     sites = _longest_first([wait for _, timeline in drawn for wait in timeline.waits])
     numbers = {site: str(index) for index, site in enumerate(sites[:_MOST_SITES], start=1)}
-    key = [f"{index}  {canvas.place_label(site, 100)}" for site, index in numbers.items()]
+    key = [f"{index}: {canvas.place_label(site, 100)}" for site, index in numbers.items()]
     if len(sites) > len(numbers):
         key.append(f"Waits with no number are at {counted(len(sites) - len(numbers), 'other site')}.")
 
@@ -61,6 +62,16 @@ def timelines(subject: Subject) -> Canvas | None:
     return page
 
 
+def _drawable(timeline: Timeline) -> Timeline:
+    """A wait may have begun before time 0, and an edited file may hold anything."""
+
+    def from_zero(spans: Sequence[Span]) -> list[Span]:
+        kept = (span for span in spans if span.end_us >= max(span.start_us, 0))
+        return [Span(max(span.start_us, 0), span.end_us, span.label) for span in kept]
+
+    return replace(timeline, waits=from_zero(timeline.waits), device=from_zero(timeline.device))
+
+
 def _end_us(timeline: Timeline) -> float:
     return max([timeline.host_end_us, *(span.end_us for span in (*timeline.waits, *timeline.device))])
 
@@ -86,7 +97,7 @@ class _Lanes:
         self._name_waits(timeline.waits, numbers)
         if timeline.host_end_us < 0.7 * _end_us(timeline):
             x, y = timeline.host_end_us / self._unit_us, self._host + _LANE * 0.62
-            self._axes.text(x, y, "  done: the host is free", size=8, color=GREY)
+            self._axes.text(x, y, f"{canvas.SPACE}done: the host is free", size=8, color=GREY)
         if timeline.device:
             self._fill([Span(0, _end_us(timeline))], self._device, _IDLE)
             self._fill(timeline.device, self._device, BLUE)
@@ -102,23 +113,22 @@ class _Lanes:
 
     def _fill(self, spans: Sequence[Span], top: float, colour: str, outline: float = 0) -> None:
         """Draw each span, or where there are too many, how much of each column they cover."""
-        bottom, height = top + _LANE * 0.92, _LANE * 0.92
+        height = _LANE * 0.92
+
+        def box(start_us: float, end_us: float, share: float) -> list[tuple[float, float]]:
+            corners = (start_us, 0), (start_us, share), (end_us, share), (end_us, 0)
+            return [(us / self._unit_us, top + height * (1 - rise)) for us, rise in corners]
+
         if len(spans) <= _COLUMNS // 2:
-            boxes = [(span.start_us, span.end_us, 1.0) for span in spans]
+            shapes = [box(span.start_us, span.end_us, 1) for span in spans]
         else:
             edges = np.linspace(0, self._end_us, _COLUMNS + 1)
-            boxes = list(zip(edges[:-1], edges[1:], _covered(spans, edges), strict=True))
-        # One outline for all boxes: separate ones would show seams between them.
-        points = [
-            (us / self._unit_us, bottom - height * rise)
-            for start, end, share in boxes
-            if share > 0
-            for us, rise in ((start, 0), (start, share), (end, share), (end, 0))
-        ]
-        is_exact = len(spans) <= _COLUMNS // 2
-        shapes = [points[index : index + 4] for index in range(0, len(points), 4)] if is_exact else [points]
-        shape = PolyCollection(shapes, color=colour, linewidth=outline if is_exact else 0, snap=False)
-        self._axes.add_collection(shape, autolim=False)
+            columns = zip(edges[:-1], edges[1:], _covered(spans, edges), strict=True)
+            # One shape for all columns, since separate ones would show seams.
+            shapes, outline = [[corner for column in columns for corner in box(*column)]], 0
+        self._axes.add_collection(
+            PolyCollection(shapes, color=colour, linewidth=outline, snap=False), autolim=False
+        )
 
     def _name_waits(self, waits: Sequence[Span], numbers: dict[str, str]) -> None:
         """Number the waits that have room for it, the longest first, and name those that are wide enough."""

@@ -11,6 +11,7 @@ from syncbench._render.view import columns
 from syncbench._render.view.sites import place, reference, source
 
 _UNSETTLED = ("not checked", "not deterministic")
+_GRAVITY = {"changed": 0, "not deterministic": 1, "same": 2, "not checked": 3}
 
 
 def outcome(check: Check) -> Strong:
@@ -37,17 +38,30 @@ def _times(count: int, word: str) -> str:
 def clause(runs: Sequence[Run]) -> Line:
     """The end of a verdict. Empty if nothing was checked."""
     races = sum(len(run.races) for run in runs)
-    found: Line = [Strong(f"{counted(races, 'race')} found", "bad")] if races else []
     checks = [check for run in runs for check in run.checks]
-    if any(check.outcome for check in checks):
-        return joined("; ", [found, _by_outcome(checks)])
-    if broken := [check for check in checks if not check.as_intended]:
+    clauses: list[Line] = [[Strong(f"{counted(races, 'race')} found", "bad")]] if races else []
+    clauses.append(_same_results([check for check in checks if check.outcome]))
+    own = [check for check in checks if not check.outcome]
+    if broken := [check for check in own if not check.as_intended]:
         what = "did not go as intended" if any(check.passed for check in broken) else "failed"
-        return joined("; ", [found, [Strong(f"{counted(len(broken), 'check')} {what}", "bad")]])
-    if found or not checks:
-        return found
-    expected = sum(check.expected for check in checks)
-    return ["checks pass" + f", apart from {counted(expected, 'expected failure')}" * bool(expected)]
+        clauses.append([Strong(f"{counted(len(broken), 'check')} {what}", "bad")])
+    elif own and not races:
+        expected = sum(check.expected for check in own)
+        clauses.append(
+            ["checks pass" + f", apart from {counted(expected, 'expected failure')}" * bool(expected)]
+        )
+    return joined("; ", clauses)
+
+
+def _same_results(checks: Sequence[Check]) -> Line:
+    """The gravest outcome of comparing what two programs computed, and what it holds for."""
+    if not checks:
+        return []
+    gravest = min(checks, key=lambda check: (check.passed, _GRAVITY.get(check.outcome, 0)))
+    names = list(dict.fromkeys(check.name for check in checks if outcome(check) == outcome(gravest)))
+    words = {"changed": "but the results changed", "same": "the results are the same"}
+    claim = words.get(gravest.outcome, f"results {gravest.outcome}")
+    return [Strong(claim, outcome(gravest).tone), f" ({listed(names, most=3)})"]
 
 
 def mended(before: Run, after: Run) -> Line:
@@ -58,13 +72,6 @@ def mended(before: Run, after: Run) -> Line:
     return [Code(after.variant), " passes ", *which, " ", Code(before.variant), " fails"] if names else []
 
 
-def _by_outcome(checks: Sequence[Check]) -> Line:
-    names: dict[Strong, list[str]] = {}
-    for check in sorted(checks, key=lambda check: check.as_intended):
-        names.setdefault(outcome(check), []).append(check.name)
-    return joined("; ", [[f"{listed(group, most=3)}: ", word] for word, group in names.items()])
-
-
 def check_table(runs: Sequence[Run]) -> list[Block]:
     """One row for each check, or for each outcome of it where variants disagree."""
     with_checks = [run for run in runs if run.checks]
@@ -72,9 +79,9 @@ def check_table(runs: Sequence[Run]) -> list[Block]:
     for run in with_checks:
         for check in run.checks:
             groups.setdefault((check.name, outcome(check)), []).append((run, check))
-    order = list(dict.fromkeys(name for name, _ in groups))
+    order = {name: index for index, name in enumerate(dict.fromkeys(name for name, _ in groups))}
     rows = []
-    for (name, word), members in sorted(groups.items(), key=lambda item: order.index(item[0][0])):
+    for (name, word), members in sorted(groups.items(), key=lambda item: order[item[0][0]]):
         variants = ", ".join(run.variant for run, _ in members)
         is_everyone = len(members) == len(runs)
         who = None if len(with_checks) < 2 else ["all" if is_everyone else variants]
@@ -112,11 +119,11 @@ def race_list(runs: Sequence[Run]) -> list[Block]:
 
 
 def warnings(runs: Sequence[Run]) -> list[Block]:
-    return [
-        Paragraph([heading, *([" for ", Code(run.variant)] if len(runs) > 1 else []), f": {text}"])
-        for run in runs
-        for heading, text in _warnings(run)
-    ]
+    shown: list[Block] = []
+    for run in runs:
+        whose: Line = [" for ", Code(run.variant)] if len(runs) > 1 else []
+        shown += [Paragraph([heading, *whose, f": {text}"]) for heading, text in _warnings(run)]
+    return shown
 
 
 def _warnings(run: Run) -> Iterator[tuple[Strong, str]]:

@@ -7,7 +7,7 @@ from syncbench._compare.diff import has_steps, per_step
 from syncbench._record.result import PHASES, Phase, Run, Site, Times
 from syncbench._render import origin
 from syncbench._render.blocks import Block, Column, Paragraph, Row, Table
-from syncbench._render.subjects import Subject, blocked_per_step_us, by_cost
+from syncbench._render.subjects import Subject, blocked_per_step_us, by_cost, saved_us
 from syncbench._render.units import counted, listed, number
 from syncbench._render.view import checks, columns, ranks, sites
 
@@ -107,7 +107,7 @@ def _site_table(title: str, run: Run, group: Sequence[Site], step: str) -> list[
             site.count,
             site.blocked_us if is_trace or not shows_mean else None,
             blocked_per_step_us(run, site.blocked_us) if shows_mean else None,
-            site.saving.per_step_us if site.saving else None,
+            saved_us(site.saving),
         ]
         details = [sites.rhythm(run, [site], step), ranks.split(run, site), *sites.site_caveats(run, site)]
         rows.append(sites.site_row([site], cells, details))

@@ -35,7 +35,7 @@ def site_row(sites: Sequence[Site], cells: Sequence[Cell], more: Iterable[Line] 
     """A row for the sites of one statement, named after the busiest."""
     site = max(sites, key=lambda site: site.count)
     reasons = _distinct(sites, lambda site: site.allowed)
-    details = [
+    details: list[Line] = [
         source(site.statement),
         _cause(sites, site),
         _callers(sites),

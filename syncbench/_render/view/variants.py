@@ -8,7 +8,7 @@ from syncbench._record import result as record
 from syncbench._record.result import Ratio, Run, Times
 from syncbench._render import origin
 from syncbench._render.blocks import Block, Bullets, Cell, Code, Column, Line, Paragraph, Row, Table, joined
-from syncbench._render.subjects import Subject, blocked_per_step_us
+from syncbench._render.subjects import Subject, blocked_per_step_us, saved_us
 from syncbench._render.units import duration
 from syncbench._render.view import checks, columns, sites
 
@@ -53,10 +53,11 @@ def _end_of_sweep(subject: Subject) -> list[Block]:
     if not (first.sweep and last.sweep) or first.syncs == last.syncs:
         return []
     before, after = first.sweep[-1], last.sweep[-1]
+    gain_us = before.step_us - after.step_us
     text = (
         f"With {duration(after.queued_us)} queued, a call goes from {duration(before.call_us)} to "
-        f"{duration(after.call_us)}, and a {subject.step} from {duration(before.step_us)} to "
-        f"{duration(after.step_us)} ({origin.of_times([first, last])})."
+        f"{duration(after.call_us)}, and a {subject.step} of {duration(before.step_us)} "
+        f"{'gains' if gain_us >= 0 else 'loses'} {duration(abs(gain_us))} ({origin.of_times([first, last])})."
     )
     return [Paragraph([text])]
 
@@ -99,10 +100,7 @@ def _site_table(subject: Subject) -> list[Block]:
     rows = []
     for run in subject.runs:
         for site in run.sites:
-            times = [
-                blocked_per_step_us(run, site.blocked_us),
-                site.saving.per_step_us if site.saving else None,
-            ]
+            times = [blocked_per_step_us(run, site.blocked_us), saved_us(site.saving)]
             details = [sites.rhythm(run, [site], step), *sites.site_caveats(run, site)]
             rows.append(sites.site_row([site], [[run.variant], per_step(run, [site]), *times], details))
     return columns.table("Sites", subject.runs, headings, rows)
