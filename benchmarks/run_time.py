@@ -24,7 +24,7 @@ class Seconds(NamedTuple):
 
 def timed(*arguments: str) -> Seconds:
     began, used = time.perf_counter(), os.times()
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
     now = os.times()
     cpu = now.children_user + now.children_system - used.children_user - used.children_system
     return Seconds(time.perf_counter() - began, cpu)

@@ -235,7 +235,7 @@ def gradients(device: str, count_syncs: CountSyncs) -> dict[str, object]:
         "On the way back, in fp32": [
             histogram(name, _joined([on_the_way[at]]), -2) for name, at in depths.items()
         ],
-        "The adapter's weights": [
+        "At the adapter's weights": [
             histogram(f"{name}: {(gradient == 0).double().mean():.0%} zero", gradient, -5)
             for name, gradient in arrived.items()
         ],
@@ -245,7 +245,7 @@ def gradients(device: str, count_syncs: CountSyncs) -> dict[str, object]:
         "y_label": "entries (%)",
         "style": "histogram",
         "log_x": True,
-        "x_marks": {f"fp16's smallest, {SMALLEST_FP16:.2e}": SMALLEST_FP16},
+        "x_marks": {f"fp16 floor {SMALLEST_FP16:.2e}": SMALLEST_FP16},
     }
     return {
         "title": "Gradient magnitudes",
