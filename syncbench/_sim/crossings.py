@@ -10,7 +10,15 @@ from torch.jit._builtins import _register_builtin
 from syncbench._sim.calls import Function
 from syncbench._sim.context import changed
 from syncbench._sim.gpu import gpu
-from syncbench._sim.internals import ENGINE_ENTRY, TensorBase, editing_modes, functions_unseen, modes
+from syncbench._sim.internals import (
+    ENGINE_ENTRY,
+    TensorBase,
+    editing_modes,
+    functions_unseen,
+    is_only_mode,
+    pop_mode,
+    push_mode,
+)
 from syncbench._sim.mode import MODE, seen_again
 from syncbench._sim.patching import Patches
 from syncbench._sim.placement import HOST, as_device, place_wrapper, placement_of, tensors_in
@@ -20,21 +28,28 @@ _torchs_has_torch_function = torch.overrides.has_torch_function
 
 def _run_backward(run: Callable[..., Any], roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
     gradients = args[0] if args else kwargs.get("grad_tensors", ())
+    if args and len(gradients) == len(roots):
+        args = (tuple(map(_beside_root, roots, gradients)), *args[1:])
     with functions_unseen():
-        for root, gradient in zip(roots, gradients, strict=False):
-            if isinstance(root, Tensor) and isinstance(gradient, Tensor) and gradient.dim():
-                _refuse_other_place(root, gradient)
         placement = max(map(placement_of, tensors_in((roots, gradients))), default=HOST)
     with seen_again(), changed(backward_root=placement):
         return run(roots, *args, **kwargs)
 
 
-def _refuse_other_place(root: Tensor, gradient: Tensor) -> None:
-    expected, found = placement_of(root), placement_of(gradient)
-    if expected != found:
+def _beside_root(root: Any, gradient: Any) -> Any:
+    """The engine moves a 0-dim gradient to its root's device, and refuses any other from elsewhere."""
+    if not (isinstance(root, Tensor) and isinstance(gradient, Tensor)):
+        return gradient
+    with functions_unseen():
+        expected, found = placement_of(root), placement_of(gradient)
+    if expected == found:
+        return gradient
+    if gradient.dim():
         raise RuntimeError(
             f"invalid gradient at index 0 - expected device {as_device(expected)} but got {as_device(found)}"
         )
+    with seen_again():
+        return gradient.to(as_device(expected))
 
 
 def _push_saved_tensor_hooks(push: Callable[..., None], *hooks: Callable[[Any], Any]) -> None:
@@ -93,14 +108,13 @@ def _run_script(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _has_torch_function(arguments: Any) -> bool:
     """Transformer layers ask this before their fast paths, which sync. Our mode must not count."""
-    if modes() != [MODE]:
+    if not is_only_mode(MODE):
         return _torchs_has_torch_function(arguments)
-    with editing_modes() as stack:
-        stack.clear()
+    pop_mode()
     try:
         return _torchs_has_torch_function(arguments)
     finally:
-        MODE.__enter__()
+        push_mode(MODE)
 
 
 _register_builtin(_has_torch_function, "aten::has_torch_function")  # so that those layers can be scripted

@@ -1,19 +1,20 @@
 """The upper layer: decides how to run each function that the program calls."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType, MethodWrapperType
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from syncbench._sim import constructors, ruling, tensor_methods
+from syncbench._sim import constructors, detours, ruling, subscripts, tensor_methods
 from syncbench._sim.calls import Function, apply_rules, survey
 from syncbench._sim.context import changed, thread
 from syncbench._sim.gpu import gpu
-from syncbench._sim.internals import TensorBase
+from syncbench._sim.internals import TensorBase, is_only_mode
 from syncbench._sim.mode import MODE, Handler, run_inside
+from syncbench._sim.patching import Patches
 from syncbench._sim.placement import HOST
 from syncbench._sim.rulebook import Call, Rule
 
@@ -32,7 +33,13 @@ _QUIET_BACKWARD = """
 _IN_PLACE_OPERATORS = tuple(
     f"__i{name}__" for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
 )
-_REPLACEMENTS = {**tensor_methods.REPLACEMENTS, **constructors.REPLACEMENTS}
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
+_REPLACEMENTS = {
+    **tensor_methods.REPLACEMENTS,
+    **constructors.REPLACEMENTS,
+    **detours.REPLACEMENTS,
+    **subscripts.REPLACEMENTS,
+}
 
 
 def _choose_handler(function: Any) -> Handler | None:
@@ -50,7 +57,22 @@ def _choose_handler(function: Any) -> Handler | None:
             writes_first=_writes_first(name),
             backward_may_wait=name not in _QUIET_BACKWARD.split(),
         ).__call__
-    return functools.partial(_run_with_rules, handler, rules, name) if rules else handler
+    if rules:
+        handler = functools.partial(_run_with_rules, handler, rules, name)
+    return functools.partial(_get_item, handler) if function is TensorBase.__getitem__ else handler
+
+
+def _get_item(handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    tensor, index = args
+    return TensorBase.__getitem__(tensor, index) if _makes_view(index) else handler(args, kwargs)
+
+
+def _makes_view(index: object) -> bool:
+    if type(index) is tuple:
+        return all(map(_makes_view, index))
+    if type(index) is slice:
+        return _makes_view((index.start, index.stop, index.step))
+    return type(index) is int or index is None or index is ...
 
 
 def _is_python(function: Any, name: str) -> bool:
@@ -76,10 +98,15 @@ def _run_with_rules(
         return handler(args, kwargs)
 
 
-@contextmanager
-def handling() -> Iterator[None]:
+def _handle_python_function(function: Any, tensors: Iterable[object], *args: Any, **kwargs: Any) -> Any:
+    """A short cut for torch.nn.functional. The long way takes our mode off only for us to put it back."""
+    tensors = tuple(tensors)
+    is_ours_alone = is_only_mode(MODE) and _PLAIN_TYPES.issuperset(map(type, tensors))
+    if is_ours_alone and function not in ruling.for_functions():
+        return torch.overrides.redispatch_function(function, (), args, kwargs)
+    return torch.overrides.handle_torch_function(function, tensors, *args, **kwargs)
+
+
+def install(patches: Patches) -> None:
     MODE.choose_handler = _choose_handler
-    try:
-        yield
-    finally:
-        MODE.handlers.clear()
+    patches.set(torch.nn.functional, handle_torch_function=_handle_python_function)

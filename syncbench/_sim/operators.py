@@ -9,12 +9,13 @@ from torch import Tensor
 
 from syncbench._sim import copies, costs, dispatcher, generators, limits, origins, precision, ruling
 from syncbench._sim.context import changed, thread
+from syncbench._sim.device_checks import refuses_host_scalars
 from syncbench._sim.dispatcher import COMPOSITES, KERNELS
 from syncbench._sim.gpu import gpu
 from syncbench._sim.internals import Operator, functions_unseen
 from syncbench._sim.mode import seen_again
 from syncbench._sim.placement import HOST, as_device, pin, place, placement_of, tensors_in
-from syncbench._sim.rulebook import Call, Mixes, ReturnsOnHost
+from syncbench._sim.rulebook import Call, Computes, Mixes, ReturnsOnHost
 
 Args = Sequence[Any]
 Kwargs = dict[str, Any]
@@ -51,10 +52,12 @@ class Kernel:
     def __init__(self, operator: Operator) -> None:
         schema = dispatcher.schema_of(operator)
         self.qualified_name: str = schema.name
+        self.overload: str = operator.name()
         namespace, _, self.name = self.qualified_name.partition("::")
         self.run_sealed = dispatcher.entry_point(operator)
         self.run_open = dispatcher.kernel_of(operator, "CPU") or self.run_sealed
         self.parameters = dispatcher.parameters_of(operator)
+        self.restore_numbers = dispatcher.number_restorer(operator)
         self.written = {a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write}
         self.returns_new = any(result.alias_info is None for result in schema.returns)
         self.takes_device = "device" in self.parameters
@@ -68,11 +71,14 @@ class Kernel:
         self.may_mix = {
             name for rule in self.rules if isinstance(rule, Mixes) for name in rule.parameters.split()
         }
+        self.stand_ins = [rule for rule in self.rules if isinstance(rule, Computes)]
         self.host_results = [
             position for rule in self.rules if isinstance(rule, ReturnsOnHost) for position in rule.positions
         ]
 
     def __call__(self, args: Args, kwargs: Kwargs) -> Any:
+        if self.restore_numbers:
+            args = self.restore_numbers(args)
         placement = _first_device(args)
         if kwargs and (placement is None or placement == HOST):
             placement = _first_device((*args, *kwargs.values()))
@@ -136,6 +142,9 @@ class Kernel:
         return self.run_sealed(*args, **kwargs)
 
     def _run_kernel(self, placement: int, args: Args, kwargs: Kwargs) -> Any:
+        for rule in self.stand_ins:
+            if rule.when(call := self.call(args, kwargs)):
+                return rule.by(call)
         if self.is_slow_in_half and precision.is_all_half(self.name, args):
             return precision.run_widened(self.name, self.run_sealed, args, kwargs)
         if self.draws:
@@ -160,8 +169,8 @@ class Kernel:
             for tensor in tensors_in((call[name],)):
                 other = placement_of(tensor)
                 is_host_scalar = other == HOST and not tensor.dim() and name not in self.written
-                is_skipped_by_cat = self.name == "cat" and tensor.shape == (0,)
-                if other != placement and not (is_host_scalar or is_skipped_by_cat or tensor.is_meta):
+                may_stay = is_host_scalar and not refuses_host_scalars(self.overload)
+                if other != placement and not (may_stay or tensor.is_meta):
                     raise RuntimeError(
                         "Expected all tensors to be on the same device, but found at least two devices, "
                         f"{as_device(placement)} and {as_device(other)}! "
@@ -300,11 +309,16 @@ def _composite_with_rules(name: str) -> Callable[..., Any]:
     def intercept(*args: Any, **kwargs: Any) -> Any:
         with functions_unseen(), COMPOSITES.excluded():
             hides = False
+            if kernel.restore_numbers:
+                args = tuple(kernel.restore_numbers(args))
             if gpu.is_on and _first_device((*args, *kwargs.values())) not in (None, HOST):
                 with KERNELS.excluded(), torch.no_grad():
                     hides = ruling.apply(kernel.rules, kernel.qualified_name, kernel.call(args, kwargs))
             with changed(hidden=hides or thread.call.hidden):
-                return kernel.run_sealed(*args, **kwargs)
+                result = kernel.run_sealed(*args, **kwargs)
+            for position in kernel.host_results:
+                place(result[position], HOST)
+            return result
 
     return intercept
 

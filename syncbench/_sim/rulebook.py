@@ -92,4 +92,23 @@ class ReturnsOnHost:
     why: str
 
 
-Rule = Waits | Hides | Refuses | Mixes | ReturnsOnHost
+@dataclass(frozen=True)
+class Computes:
+    """The CPU's kernel refuses these arguments, which CUDA's takes. `by` gives the operator's result."""
+
+    targets: str
+    _: KW_ONLY
+    by: Callable[[Call], Any]
+    why: str
+    when: Callable[[Call], object]
+
+
+@dataclass(frozen=True)
+class Cautions:
+    """The rules fall short here, and the report must say so."""
+
+    targets: str
+    text: str
+
+
+Rule = Waits | Hides | Refuses | Mixes | ReturnsOnHost | Computes | Cautions

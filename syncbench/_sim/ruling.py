@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from syncbench._sim import dispatcher
 from syncbench._sim.gpu import gpu
-from syncbench._sim.rulebook import Call, Hides, Refuses, Rule, Waits
+from syncbench._sim.rulebook import Call, Cautions, Hides, Refuses, Rule, Waits
 from syncbench._sim.rules import RULES
 
 
@@ -52,6 +52,8 @@ def apply(rules: Sequence[Rule], op: str, call: Call) -> bool:
     for rule in rules:
         if isinstance(rule, Refuses) and rule.when(call):
             raise rule.error(rule.message)
+        if isinstance(rule, Cautions):
+            gpu.caution(rule.text)
     for rule in rules:
         if isinstance(rule, Waits) and rule.when(call):
             for _ in range(rule.times(call) if callable(rule.times) else rule.times):

@@ -1,0 +1,84 @@
+"""Losses, packed sequences, attention and grouped products."""
+
+import torch
+
+from syncbench._sim.placement import on_device, on_host
+from syncbench._sim.rulebook import Call, Hides, Mixes, Refuses, ReturnsOnHost, Rule, Waits
+
+_MEAN = 1
+
+
+def _ctc_downloads(call: Call) -> int:
+    """The form with tensors for lengths looks at the targets, and then calls the other, which does too."""
+    looks = 2 if isinstance(call["input_lengths"], torch.Tensor) else 1
+    return (
+        looks * on_device(call["targets"])
+        + on_device(call["input_lengths"])
+        + on_device(call["target_lengths"])
+    )
+
+
+def _ctc_uploads(call: Call) -> int:
+    return on_host(call["targets"]) + bool(call["reduction"] == _MEAN)
+
+
+def _loops_over_groups(call: Call) -> bool:
+    """Only Hopper and Blackwell have a kernel for it, and only in bf16."""
+    has_kernel = torch.cuda.get_device_capability()[0] in (9, 10) and call["self"].dtype == torch.bfloat16
+    return call["offs"] is not None and not has_kernel
+
+
+RULES: tuple[Rule, ...] = (
+    Waits("ctc_loss", "download", times=_ctc_downloads, why="The host needs the lengths, and the targets."),
+    Waits(
+        "ctc_loss",
+        "upload",
+        times=_ctc_uploads,
+        why="The kernel needs the targets, and the mean needs their lengths.",
+    ),
+    Waits(
+        "_ctc_loss _ctc_loss_backward",
+        "upload",
+        times=3,
+        why="Both kinds of length and the targets' offsets are built on the host.",
+    ),
+    Mixes(
+        "_ctc_loss _ctc_loss_backward",
+        "targets input_lengths target_lengths",
+        why="They are copied to where they are needed.",
+    ),
+    Mixes("_pack_padded_sequence", "lengths", why="The host reads them."),
+    Refuses(
+        "_pack_padded_sequence",
+        "'lengths' argument should be a 1D CPU int64 tensor, but got 1D cuda Long tensor",
+        when=lambda call: on_device(call["lengths"]),
+    ),
+    ReturnsOnHost("_pack_padded_sequence _pad_packed_sequence", (1,), why="The host keeps the lengths."),
+    Waits(
+        "_nested_tensor_from_mask_left_aligned",
+        "read",
+        why="The fast path of TransformerEncoder asks whether all padding is at the end.",
+    ),
+    Waits(
+        "_nested_tensor_from_mask",
+        "error_check",
+        when=lambda call: call["mask_check"],
+        why="The padding must be at the end.",
+    ),
+    Waits("_nested_tensor_from_mask", "shape", why="A nested tensor keeps its lengths on the host."),
+    Waits(
+        "_transformer_encoder_layer_fwd _native_multi_head_attention",
+        "upload",
+        when=lambda call: call.args[0].is_nested and not call["need_weights"],
+        times=2,
+        why="Fused attention needs the offsets of the queries and of the keys, which are on the host.",
+    ),
+    Waits("to_padded_tensor", "upload", why="The kernel needs the lengths, which are on the host."),
+    Hides("_grouped_mm", why="The CPU reads each offset by itself."),
+    Waits(
+        "_grouped_mm",
+        "read",
+        when=_loops_over_groups,
+        why="The host fetches the offsets, and multiplies group by group.",
+    ),
+)

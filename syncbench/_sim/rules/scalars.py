@@ -1,0 +1,78 @@
+"""Single values that cross between host and device."""
+
+from collections.abc import Callable
+
+from syncbench._sim.placement import on_device, on_host, tensors_in
+from syncbench._sim.rulebook import Call, Hides, Mixes, Refuses, Rule, Waits
+
+_TWO_DEVICES = "Expected all tensors to be on the same device, but found at least two devices, cuda and cpu!"
+
+
+def _compares_values(call: Call) -> bool:
+    first, second = call["self"], call["other"]
+    if first.shape != second.shape or not first.numel():
+        return False
+    return not first.is_set_to(second) or first.dtype != second.dtype or first.is_conj() != second.is_conj()
+
+
+def _on_host(parameters: str) -> Callable[[Call], int]:
+    return lambda call: sum(map(on_host, tensors_in(call[name] for name in parameters.split())))
+
+
+RULES: tuple[Rule, ...] = (
+    Waits("_local_scalar_dense allclose", "read", why="The answer is a Python value."),
+    Hides("allclose", why="Its one read is counted for the whole."),
+    Waits(
+        "equal",
+        "read",
+        when=_compares_values,
+        why="The answer is a Python value, unless the shapes or the addresses settle it.",
+    ),
+    Waits(
+        "masked_fill_.Tensor index_fill_.int_Tensor",
+        "read",
+        when=lambda call: on_device(call["value"]),
+        why="The kernel takes the value as a number.",
+    ),
+    Waits(
+        "fill_.Tensor",
+        "read",
+        when=lambda call: on_host(call["self"]),
+        why="A host tensor is filled with a value from the device.",
+    ),
+    Mixes("fill_.Tensor index_fill_.int_Tensor", "self value", why="The value is read as a number."),
+    Waits(
+        "where.self where.self_out",
+        "upload",
+        times=_on_host("condition self other"),
+        why="Unlike arithmetic, it copies a host scalar to the device.",
+    ),
+    Waits("bernoulli_.Tensor", "upload", times=_on_host("p"), why="Probabilities on the host are copied."),
+    Mixes("bernoulli_.Tensor", "p", why="They are copied to the device."),
+    Refuses(
+        "mse_loss smooth_l1_loss addcdiv addcdiv_ ldexp masked_fill_.Scalar index_fill_.int_Scalar",
+        _TWO_DEVICES,
+        when=_on_host("self target tensor1 tensor2 other mask index"),
+    ),
+    Refuses("addcmul addcmul_ lerp lerp_", _TWO_DEVICES, when=_on_host("self tensor1 end")),
+    Refuses(
+        "_foreach_add.Tensor _foreach_add_.Tensor",
+        "scalar tensor is expected to be on cuda but is on cpu",
+        when=lambda call: on_host(call["other"]) and all(map(on_device, call["self"])),
+    ),
+    Refuses(
+        "_foreach_addcmul.Tensor _foreach_addcmul_.Tensor _foreach_addcdiv.Tensor _foreach_addcdiv_.Tensor",
+        "Expected scalars to be on CPU, got cuda instead.",
+        when=lambda call: on_device(call["scalars"]),
+    ),
+    Refuses(
+        "tensor_split.tensor_indices_or_sections",
+        "tensor_split expected tensor_indices_or_sections to be on cpu, but it's on cuda",
+        when=lambda call: on_device(call["tensor_indices_or_sections"]),
+    ),
+    Refuses(
+        "randint_like.Tensor randint_like.Tensor_generator",
+        "high must be a scalar tensor and on CPU",
+        when=lambda call: on_device(call["high"]),
+    ),
+)

@@ -1,0 +1,71 @@
+"""What happens inside `tensor[...]` before any operator runs.
+
+torch turns each list or array among the indices into a tensor on the indexed tensor's device. That is
+an upload, and makes a list of bools a mask on the device.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from syncbench._sim import constructors, origins
+from syncbench._sim.calls import Function
+from syncbench._sim.internals import TensorBase
+from syncbench._sim.placement import HOST, on_device, placement_of
+
+_LONGEST_IMPLIED_TUPLE = 31
+_SIMPLE = frozenset({int, slice, bool, Tensor, type(None), type(...)})
+_get = Function(TensorBase.__getitem__)
+_set = Function(TensorBase.__setitem__, writes_first=True)
+
+
+def _get_item(tensor: Tensor, index: Any) -> Any:
+    return _get((tensor, _with_tensors(index, tensor)), {})
+
+
+def _set_item(tensor: Tensor, index: Any, value: Any) -> None:
+    _set((tensor, _with_tensors(index, tensor), value), {})
+    if tensor.requires_grad and torch.is_grad_enabled() and not on_device(value):
+        _zero_on_host(tensor)
+
+
+def _zero_on_host(tensor: Tensor) -> None:
+    """Backward clears the assigned entries with a zero that is where the assigned value was."""
+    written = tensor if tensor._base is None else tensor._base
+    if written.grad_fn and (origin := origins.origin_of(written.grad_fn)):
+        origin.placement = HOST
+
+
+def _with_tensors(index: Any, indexed: Tensor) -> Any:
+    parts = index if isinstance(index, tuple) else (index,)
+    if _SIMPLE.issuperset(map(type, parts)):
+        return index
+    if isinstance(index, Sequence) and _stands_for_tuple(index):
+        parts = tuple(index)
+    return tuple(_as_index(part, placement_of(indexed)) if _is_sequence(part) else part for part in parts)
+
+
+def _stands_for_tuple(index: Sequence[Any]) -> bool:
+    """As in old NumPy, `x[[a, b]]` means `x[a, b]` if the list is short and holds more than numbers."""
+    return len(index) <= _LONGEST_IMPLIED_TUPLE and any(
+        isinstance(part, (Tensor, slice)) or part is None or part is ... or _is_sequence(part)
+        for part in index
+    )
+
+
+def _is_sequence(value: object) -> bool:
+    is_array = not isinstance(value, Tensor) and getattr(value, "ndim", 0) > 0
+    return is_array or (isinstance(value, Sequence) and not isinstance(value, str))
+
+
+def _as_index(data: Any, placement: int) -> Tensor:
+    index: Tensor = constructors.REPLACEMENTS[torch.tensor](
+        data, device="cpu" if placement == HOST else placement
+    )
+    # Like torch, take floats (and so an empty list) for whole numbers.
+    return index if index.dtype in (torch.bool, torch.uint8) else index.long()
+
+
+REPLACEMENTS = {TensorBase.__getitem__: _get_item, TensorBase.__setitem__: _set_item}
