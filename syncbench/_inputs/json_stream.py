@@ -174,7 +174,7 @@ class JsonStream:
         for chunk in self._chunks:
             parts.append(chunk)
             added += len(chunk)
-            if added > len(parts[0]):
+            if added > min(len(parts[0]), LARGEST_VALUE - len(parts[0])):
                 break
         if added:
             self._text, self._at = b"".join(parts), 0

@@ -3,11 +3,17 @@
 import json
 import re
 
-_VALID_TEXT = rb'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
-# A backslash that starts no escape shows that the writer escaped nothing, so the next quote is the end.
-STRING = rb'"' + _VALID_TEXT + rb'(?:"|\\(?=[^u]|u[\s\S]{4})[^"]*+")'
+# Kineto does not escape the quotes in a name, so only what follows a quote shows whether it is the last.
+_LAST_QUOTE = rb'"(?=[ \t]*+[,:\]}\r\n])'
+_INNER_QUOTE = rb'"(?=[ \t]*+[^,:\]}\r\n])'
+_ESCAPED_TEXT = rb'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}|%s)*+' % _INNER_QUOTE
+# A backslash that starts no escape shows that the writer escaped none, so `\"` may end such a string.
+_RAW_TEXT = rb'\\(?=[^u]|u[\s\S]{4})(?:[^"]++|%s)*+' % _INNER_QUOTE
+# In Kineto's own layout, the next key ends even a name like `batch["ids"]`.
+_EVENT_NAME = rb'(?<=\n    "name": )"[^\n]*?"(?=,\s*+"pid")'
+STRING = rb'(?:%s|"%s(?:%s)?%s)' % (_EVENT_NAME, _ESCAPED_TEXT, _RAW_TEXT, _LAST_QUOTE)
 
-_SOUND_STRING = rb'"[^"\\\x00-\x1f]*+"'
+_SOUND_STRING = rb'"[^"\\\x00-\x1f]*+' + _LAST_QUOTE
 _NOT_A_NUMBER = rb"-?(?i:nan|inf(?:inity)?)(?:\(ind\))?"
 _NEXT_FAULT = re.compile(
     rb'(?P<sound>(?:[^":,\-nNiI]++|%s|null|-(?![nNiI])|:(?!\s*+[,}])|,(?!\s*+[\]}]))*+)' % _SOUND_STRING
@@ -18,7 +24,7 @@ _REPLACEMENTS = {"number": b"null", "no_value": b":null", "comma": b""}
 
 
 def repaired(text: bytes) -> bytes:
-    """Without invalid UTF-8, unescaped backslashes, `inf`, `nan`, missing values and trailing commas."""
+    """Mends invalid UTF-8, unescaped backslashes and quotes, `inf`, `nan`, gaps and trailing commas."""
     return _NEXT_FAULT.sub(_mend, text.decode(errors="replace").encode())
 
 

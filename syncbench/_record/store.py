@@ -11,7 +11,7 @@ import msgspec
 from syncbench._errors import UsageError
 from syncbench._files import replace_file
 from syncbench._inputs import read_json, require
-from syncbench._record.result import FORMAT, Panel, Result, Run, Saving, Series, Span, Table
+from syncbench._record.result import FORMAT, PHASES, Panel, Result, Run, Saving, Series, Span, Table
 
 _WIDTH = 120
 _LARGEST_FIGURE = 2**63
@@ -31,6 +31,7 @@ def load(path: Path, *, max_bytes: int | None = None) -> Result:
         raise UsageError(f"{path}: it is not a valid result: {fault}")
     for run in result.runs:
         _derive_per_step(run)
+        _restore_order(run)
     return result
 
 
@@ -39,6 +40,14 @@ def _derive_per_step(run: Run) -> None:
     for site in run.sites:
         if not site.phases and not site.per_step and run.steps and site.count % run.steps == 0:
             site.per_step = site.count // run.steps
+
+
+def _restore_order(run: Run) -> None:
+    """A tool that rewrites JSON may reorder its keys, and that must not change a report."""
+    run.environment.libraries = dict(sorted(run.environment.libraries.items()))
+    for site in run.sites:
+        site.phases = {phase: site.phases[phase] for phase in PHASES if phase in site.phases}
+        site.ranks, site.by_step = dict(sorted(site.ranks.items())), dict(sorted(site.by_step.items()))
 
 
 def _faults(value: object, where: str, may_be_negative: bool) -> Iterator[str]:

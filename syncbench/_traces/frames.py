@@ -18,12 +18,15 @@ _DEEPEST_STACK = 40
 _FRAME = re.compile(r"(.+)\((\d{1,9})\): (.+)", re.DOTALL)
 _MISREAD_ESCAPES = str.maketrans({"\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t", "\\": "/"})
 """An unescaped `\\train.py` is valid JSON, for a tab and `rain.py`."""
-_INSTALL_FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python\d\.\d+t?|Python\d+/[Ll]ib)/")
+_INSTALL_FOLDER = re.compile(r"^.*/(?:site-packages|dist-packages|lib/python\d\.\d+t?|Python\d+/[Ll]ib)/")
+_TORCH_CHECKOUT = re.compile(
+    r"^.*/(?=torch/(?:autograd/|cuda/|nn/|optim/|profiler/|_tensor\.py|functional\.py))"
+)
 _HOME = r"(?:[/\\](?:home\d*|[Uu]sers?)[/\\][^/\\]+|(?<![\w.-])/root(?![\w.-]))"
 _UP_TO_HOME = re.compile(rf"^.*{_HOME}/")
 _HOME_IN_TEXT = re.compile(rf"(?:\b[A-Za-z]:)?{_HOME}")
 _ROOT = re.compile(r"^(?:[A-Za-z]:(?=/))?/*")
-_INDUCTOR_CACHE = re.compile(r".*torchinductor_[^/]*/")
+_INDUCTOR_CACHE = re.compile(r"^.*torchinductor_[^/]*/")
 """Its name ends in the user's."""
 _LIBRARIES = re.compile(
     r"(?:torch\w*|IPython|accelerate|apex|bitsandbytes|click|datasets|deepspeed|diffusers|fbgemm_gpu"
@@ -54,6 +57,7 @@ def parse_frame(name: str) -> Frame | None:
         return None
     path = re.sub("/+", "/", match[1].translate(_MISREAD_ESCAPES))
     file, is_installed = _INSTALL_FOLDER.subn("", path, count=1)
+    file = _TORCH_CHECKOUT.sub("", file, count=1)
     is_relative = file == _ROOT.sub("", file)
     file = _ROOT.sub("", _UP_TO_HOME.sub("", _INDUCTOR_CACHE.sub("torchinductor/", file, count=1), count=1))
     is_standard = is_relative and file.partition("/")[0].removesuffix(".py") in sys.stdlib_module_names

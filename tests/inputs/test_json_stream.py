@@ -62,6 +62,8 @@ def test_a_file_cut_anywhere_is_called_truncated():
         (rb'"C:\user\"', "C:\\user\\"),
         (b'"a\xffb"', "a\N{REPLACEMENT CHARACTER}b"),
         (b'"a\nb"', "a\nb"),
+        (b'"5" disk"', '5" disk'),
+        (b'""a" [b"', '"a" [b'),
         (rb'"\ud800"', "?"),
         (b"[inf, -inf, NaN, -nan(ind), Infinity, null, -1,]", [None] * 6 + [-1]),
         (b"", None),

@@ -36,6 +36,13 @@ def test_no_count_per_step_is_made_up(tmp_path, fields):
     assert load(tmp_path, with_site(**fields)).runs[0].syncs_per_step == 0
 
 
+def test_the_order_of_keys_does_not_reach_the_result(tmp_path):
+    counts = {"10": 1, "9": 19}
+    document = with_site(phases={"teardown": 1, "setup": 19}, ranks=counts, by_step=counts)
+    [site] = load(tmp_path, document).runs[0].sites
+    assert [*site.phases, *site.ranks, *site.by_step] == ["setup", "teardown", 9, 10, 9, 10]
+
+
 def test_a_saved_result_is_compact_and_loads_unchanged(tmp_path):
     result = load(tmp_path, MINIMAL)
     site = result.runs[0].sites[0]

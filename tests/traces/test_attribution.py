@@ -121,6 +121,7 @@ def test_without_stacks_a_note_says_how_to_record_them(tmp_path):
         ("/usr/lib/python3.8/threading.py", "threading.py", False),
         ("/home/alice/project/train.py", "project/train.py", True),
         ("/data/users/alice/train.py", "train.py", True),
+        ("/src/pytorch/torch/autograd/profiler.py", "torch/autograd/profiler.py", False),
         ("/root/train.py", "train.py", True),
         ("/app/train.py", "app/train.py", True),
         ("/tmp/torchinductor_alice/ab/cd.py", "torchinductor/ab/cd.py", False),
