@@ -1,0 +1,67 @@
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from syncbench._cli.options import Backend, Gpu, MaxSize, MaxUpdates, Out, Timeout, program_of
+from syncbench._errors import ExitCode, UsageError
+
+
+def compare(
+    context: typer.Context,
+    before: Annotated[str, typer.Argument(metavar="A", help="Before: a result, a trace or a revision.")],
+    after: Annotated[str, typer.Argument(metavar="B", help="After.")],
+    same: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--same",
+            metavar="FILE",
+            help="A JSON or text file that the program writes, and that must not change.",
+        ),
+    ] = None,
+    backend: Backend = "auto",
+    out: Out = None,
+    gpu: Gpu = None,
+    max_updates: MaxUpdates = None,
+    timeout: Timeout = None,
+    max_size: MaxSize = None,
+) -> None:
+    """Show what a change did to the syncs, and whether the results stayed the same.
+
+    With a command, A and B are git revisions, and each runs it in a copy of its own. "." is the working
+    tree with its uncommitted changes, and "main..." is where HEAD left main.
+
+    \b
+    Examples:
+      syncbench compare main... . --out evidence -- python train.py
+      syncbench compare HEAD~1 HEAD --same losses.json -- python train.py
+      syncbench compare before/result.json after/result.json
+      syncbench compare before.json.gz after.json.gz
+    """
+    from syncbench._render.publish import prepare, publish
+
+    if command := program_of(context):
+        from syncbench._compare.revisions import Job, compare_revisions
+
+        prepare(out)
+        job = Job(command, same or [], backend, gpu, max_updates, timeout, max_size)
+        result = compare_revisions(before, after, job)
+    else:
+        from syncbench._compare.saved import compare_saved
+
+        for side in (before, after):
+            if not os.path.lexists(side):
+                raise UsageError(
+                    f"{side}: no such file; a revision needs a command, as in `-- python train.py`"
+                )
+        if same:
+            raise UsageError(f"--same {same[0]}: it needs two revisions and a command that writes the file")
+        prepare(out)
+        result = compare_saved(Path(before), Path(after), max_bytes=max_size)
+    publish(result, out)
+    if any(run.partial for run in result.runs):
+        raise typer.Exit(ExitCode.PROGRAM_FAILED)
+    # A race or a failed check on the "before" side may be just what the change fixes.
+    holds = all(run.checks_hold for run in result.runs if run.variant == "after")
+    raise typer.Exit(ExitCode.FINE if holds else ExitCode.CHECK_FAILED)

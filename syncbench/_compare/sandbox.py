@@ -1,0 +1,120 @@
+"""A private copy of the checkout at one revision, and what it takes to make a command run there."""
+
+import json
+import os
+import re
+import shutil
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+from syncbench._compare.git import Repository, Revision
+from syncbench._compare.local_files import LocalFiles
+from syncbench._errors import UsageError
+
+_STARTUP_FOLDER = Path(__file__).with_name("startup")
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+
+
+class Sandbox:
+    """Each run gets a fresh copy at the same path, so that paths in the programs' outputs agree."""
+
+    def __init__(self, repository: Repository, local: LocalFiles, scratch: Path) -> None:
+        self._repository = repository
+        self._local = local
+        self._scratch = scratch
+        self._mirror = scratch / "mirror"
+        self._log = scratch / "opened"
+        self.root = self._mirror.joinpath(*repository.root.parts[1:])
+        self.cwd = self.root / Path.cwd().resolve().relative_to(repository.root)
+        self.borrowed: list[str] = []
+        """The files that the command names and the revision lacks. They come from the working tree."""
+
+    @contextmanager
+    def holding(self, revision: Revision, command: Sequence[str]) -> Iterator[None]:
+        try:
+            self._repository.export(revision, self.root)
+            wanted = set(self._files_named_by(command))
+            self.borrowed = self._local.copy_into(
+                self.root, with_changes=revision.is_working_tree, wanted=wanted
+            )
+            self.cwd.mkdir(parents=True, exist_ok=True)
+            self._link_surroundings()
+            self._log.write_bytes(b"")
+        except OSError as error:
+            advice = "set TMPDIR to a folder with room"
+            raise UsageError(
+                f"{self._scratch}: cannot copy {revision.label} there: {error.strerror}; {advice}"
+            ) from None
+        yield
+        # Moved first, so that nothing which resists deletion can reach the next run.
+        shutil.rmtree(self._mirror.rename(self._scratch / uuid.uuid4().hex), ignore_errors=True)
+
+    def _link_surroundings(self) -> None:
+        """So that `../data` leads where it does from the checkout."""
+        for real, mirrored in zip(self._repository.root.parents, self.root.parents, strict=False):
+            with suppress(OSError):
+                for name in set(os.listdir(real)) - set(os.listdir(mirrored)):
+                    (mirrored / name).symlink_to(real / name)
+
+    def _files_named_by(self, command: Sequence[str]) -> Iterator[str]:
+        for word in {*command, *re.split(r"[\s=]|::", " ".join(command))}:
+            for candidate in (word, word.replace(".", "/") + ".py"):  # a path, or a module after -m
+                path = Path(os.path.realpath(candidate))
+                if path.is_relative_to(self._repository.root):
+                    yield path.relative_to(self._repository.root).as_posix()
+
+    def relocated(self, text: str, root: str | None = None) -> str:
+        """`text`, with absolute paths into the checkout pointing to the copy, or else to `root`."""
+        shared = "".join(rf"(?!/{re.escape(name)}(?![\w.-]))" for name in self._local.environments)
+        names = "|".join(map(re.escape, sorted(self._names_of_checkout(), key=len, reverse=True)))
+        pattern = rf"""(?<![\w./-])(?:{names})(?=$|[/\\:;,"']|\s+(?:[-&|]|$)){shared}"""
+        return re.sub(pattern, lambda _: root or str(self.root), text)
+
+    def _names_of_checkout(self) -> set[str]:
+        """Its real path, and the one by which the user's shell reached it."""
+        reached = Path(os.environ.get("PWD", ""))
+        aliases = (path for path in (reached, *reached.parents) if path.is_absolute())
+        return {
+            str(self._repository.root),
+            *(str(p) for p in aliases if p.resolve() == self._repository.root),
+        }
+
+    def environment(self, changed: Iterable[str]) -> dict[str, str]:
+        variables = {name: self.relocated(value) for name, value in os.environ.items()}
+        settings = {
+            "checkout": str(self._repository.root),
+            "copy": str(self.root),
+            "shared": [str(self._repository.root / name) for name in self._local.environments],
+            "packages": dict(filter(None, map(self._package_of, sorted(changed)))),
+            "log": str(self._log),
+        }
+        search_path = os.pathsep.join(filter(None, [str(_STARTUP_FOLDER), variables.get("PYTHONPATH")]))
+        return variables | {"PYTHONPATH": search_path, "SYNCBENCH_SIDE": json.dumps(settings)}
+
+    def _package_of(self, file: str) -> tuple[str, str] | None:
+        """The name and the file of the installable top-level package or module that holds `file`."""
+        path = PurePosixPath(file)
+        packages = (folder / "__init__.py" for folder in reversed(path.parents[:-1]))
+        for entry in (*packages, path):
+            name, home = (
+                (entry.parent.name, entry.parent.parent)
+                if entry.stem == "__init__"
+                else (entry.stem, entry.parent)
+            )
+            if entry.suffix == ".py" and (self.root / entry).is_file():
+                is_project = any((self.root / home / each).exists() for each in _PROJECT_FILES)
+                return (name, str(self.root / entry)) if home.name in ("", "src") or is_project else None
+        return None
+
+    def log(self) -> defaultdict[str, set[str]]:
+        """The files that the last run opened in its "own" copy and in the "checkout", and the installed
+        packages that were "replaced" by the copy's."""
+        entries = defaultdict(set)
+        for line in self._log.read_text().splitlines():
+            with suppress(ValueError):  # a process was killed in mid-line
+                what, name = json.loads(line)
+                entries[what].add(name)
+        return entries

@@ -1,0 +1,134 @@
+"""Python runs this at start-up in every process of one side of a comparison.
+
+However the user's checkout is installed, imports from it go to that side's copy. It also logs which files
+of the two the program opens, so that the comparison can tell whose code ran. Any Python 3.8+ may run it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
+
+
+def _is_inside(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(os.path.join(folder, ""))
+
+
+class _Redirector:
+    """Corrects the other finders' answers, so it needs to know no style of editable install."""
+
+    def __init__(
+        self, checkout: str, copy: str, shared: list[str], packages: dict[str, str], log: str
+    ) -> None:
+        self._checkout = checkout
+        self._copy = copy
+        self._shared = shared
+        """Virtual environments inside the checkout. They belong to no revision."""
+        self._packages = packages
+        """The top-level packages that the two sides differ in, with their files in the copy."""
+        self._log = log
+        self._opened: set[str] = set()
+        self._moved = functools.lru_cache(maxsize=None)(self._in_copy)
+
+    def redirected(self, entries: Sequence[Any]) -> list[Any]:
+        return [self._moved(os.path.abspath(e)) or e if isinstance(e, str) else e for e in entries]
+
+    def _in_copy(self, path: str) -> str | None:
+        """Where a path of the checkout is in the copy. None for any other path."""
+        real = os.path.realpath(path)
+        if _is_inside(real, self._copy):
+            # setuptools' strict mode installs a farm of links, which knows only the working tree's files.
+            return real if real != path and "__editable__" in path else None
+        if _is_inside(path, self._copy) or not self._is_checkouts(real):
+            return None
+        return self._copy + real[len(self._checkout) :]
+
+    def _is_checkouts(self, path: str) -> bool:
+        return _is_inside(path, self._checkout) and not any(_is_inside(path, each) for each in self._shared)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        if name.partition(".")[0] == "syncbench":
+            return None
+        if path is None:
+            sys.path[:] = self.redirected(sys.path)
+        else:
+            path = self.redirected(path)
+        later = [
+            finder
+            for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]
+            if hasattr(finder, "find_spec")
+        ]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        origin = spec.origin if spec and spec.has_location else None
+        moved = self._moved(os.path.abspath(origin)) if origin else None
+        if moved and os.path.isfile(moved):
+            return importlib.util.spec_from_file_location(name, moved)
+        own = self._packages.get(name)
+        if own and (moved or spec is None or (origin and self._is_stale_twin(origin, own))):
+            if origin and not moved:
+                self._write("replaced", name)
+            return importlib.util.spec_from_file_location(name, own)
+        if moved:  # at this revision a module may have been a package, or the other way round
+            folder = os.path.dirname(moved)
+            is_package = os.path.basename(moved) == "__init__.py"
+            spec = PathFinder.find_spec(name, [os.path.dirname(folder) if is_package else folder])
+            if spec is None:  # returning None would let the next finder load the checkout's
+                raise ModuleNotFoundError(f"No module named {name!r} at this revision", name=name)
+        return spec
+
+    def _is_stale_twin(self, origin: str, own: str) -> bool:
+        """Whether `origin` is another copy of the module at `own`, as `pip install .` leaves."""
+        real = os.path.realpath(origin)
+        is_standard = _is_inside(real, _STANDARD_LIBRARY) and "-packages" not in real
+        if is_standard or _is_inside(real, self._copy) or os.path.basename(real) != os.path.basename(own):
+            return False
+        if os.path.basename(own) != "__init__.py":
+            return True
+        ours, theirs = (set(os.listdir(os.path.dirname(file))) - {"__pycache__"} for file in (own, real))
+        return 2 * len(ours & theirs) > min(len(ours), len(theirs))
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in ("open", "cpython.run_file") or not isinstance(
+            arguments[0], (str, bytes, os.PathLike)
+        ):
+            return
+        with contextlib.suppress(OSError, ValueError):  # an error here would be the program's
+            path = os.path.abspath(os.fsdecode(arguments[0]))
+            if path in self._opened:
+                return
+            self._opened.add(path)
+            path = os.path.realpath(importlib.util.source_from_cache(path) if path.endswith(".pyc") else path)
+            if _is_inside(path, self._copy):
+                self._write("own", os.path.relpath(path, self._copy))
+            elif self._is_checkouts(path):
+                self._write("checkout", os.path.relpath(path, self._checkout))
+
+    def _write(self, what: str, name: str) -> None:
+        with open(self._log, "a", encoding="ascii") as log:
+            log.write(json.dumps([what, name.replace(os.sep, "/")]) + "\n")
+
+
+def _chain() -> None:
+    spec = PathFinder.find_spec("sitecustomize")
+    if spec and spec.loader:
+        sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["sitecustomize"])
+
+
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+if "SYNCBENCH_SIDE" in os.environ:
+    _redirector = _Redirector(**json.loads(os.environ["SYNCBENCH_SIDE"]))
+    sys.path[:] = _redirector.redirected(sys.path)
+    sys.meta_path.insert(0, _redirector)
+    sys.addaudithook(_redirector.audit)
+_chain()

@@ -1,0 +1,86 @@
+"""Scratch git repositories, with programs that need no torch and so start in a blink."""
+
+import json
+import subprocess
+import sys
+import textwrap
+import venv
+from pathlib import Path
+from types import SimpleNamespace
+
+from syncbench._capture.patches import patched
+from syncbench._compare import revisions
+from syncbench._compare.outputs import read_output
+from syncbench._compare.revisions import Job, compare_revisions
+
+REPORTS_ITS_LIBRARY = """
+    import json
+    from lib.core import VERSION
+    json.dump(VERSION, open("seen.json", "w"))
+"""
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        root.mkdir(parents=True, exist_ok=True)
+        self.git("init", "--quiet", "--initial-branch=main")
+
+    def git(self, *arguments):
+        settings = ["user.name=Test", "user.email=test@example.invalid", "commit.gpgSign=false"]
+        settings.append("protocol.file.allow=always")
+        options = [word for setting in settings for word in ("-c", setting)]
+        done = subprocess.run(["git", *options, *arguments], cwd=self.root, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def write(self, files):
+        for name, text in files.items():
+            path = self.root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(textwrap.dedent(text))
+
+    def commit(self, files):
+        self.write(files)
+        self.git("add", "--", *files)
+        self.git("commit", "--quiet", "--message=Change")
+        return self.git("rev-parse", "--short", "HEAD")
+
+    def snapshot(self):
+        """Every file, git's own included, with its content and its time."""
+        files = (path for path in self.root.rglob("*") if path.is_file())
+        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def library(version, folder="src"):
+    prefix = f"{folder}/" if folder else ""
+    return {f"{prefix}lib/__init__.py": "", f"{prefix}lib/core.py": f"VERSION = {version!r}\n"}
+
+
+def environment(folder):
+    """A bare virtual environment: its Python and its site-packages."""
+    venv.create(folder, symlinks=True)
+    return folder / "bin" / "python", next(folder.glob("lib/python*/site-packages"))
+
+
+def compare(before="HEAD", after=".", *command, same=("seen.json",), **options):
+    """The result, and what each run left in the files of `same`."""
+    command = [str(word) for word in command] or [sys.executable, "run.py"]
+    seen = []
+
+    def read_and_keep(*arguments):
+        seen.append(read_output(*arguments))
+        return seen[-1]
+
+    with patched(revisions, "read_output", read_and_keep):
+        result = compare_revisions(
+            before, after, Job(command, [Path(name) for name in same], "sim", **options)
+        )
+    return SimpleNamespace(runs=result.runs, confirm_command=result.confirm_command, seen=seen)
+
+
+def assert_saw(result, before, after):
+    """That the two sides wrote these values to seen.json, and a second run of "before" agreed."""
+    assert not any(run.partial for run in result.runs), result.runs[-1].failure
+    assert [json.loads(content) for content in result.seen] == [before, after, before]
+    assert result.runs[1].checks[1].outcome == "changed"
