@@ -48,7 +48,7 @@ def check(
     """
     from syncbench._gate.baseline import parse_ignore
     from syncbench._gate.gate import Gate
-    from syncbench._profile.program import profile
+    from syncbench._profile.program import profile, require_command
     from syncbench._record.result import FORMAT, Result
     from syncbench._render.publish import prepare, write
 
@@ -58,6 +58,8 @@ def check(
     ignores = [parse_ignore(text) for text in ignore or []]
     gate = Gate.open(baseline, update=update, all_phases=all_phases, ignore=ignores)
     gate.require_fit(has_cases=bool(cases), has_program=bool(command))
+    if command:
+        require_command(command)
     prepare(out)
 
     result = Result(format=FORMAT, runs=[])

@@ -91,7 +91,7 @@ def _row(finding: Finding) -> Row:
     sites = finding.lines
     if not sites:
         file, function, statement = finding.identity
-        details = [source(statement), ["in ", Code(function)] if function else [], *remarks]
+        details: list[Line] = [source(statement), ["in ", Code(function)] if function else [], *remarks]
         return Row([[Code(file or "unknown site")], *cells], [line for line in details if line])
     busiest = max(sites, key=lambda site: site.count)
     if others := sorted({site.label for site in sites} - {busiest.label}):
@@ -112,8 +112,10 @@ def _notes(verdict: Verdict, baseline: Baseline) -> Iterator[str]:
         count_in(run.sites, "setup", "first", "teardown") for run in runs if run.steps > 1 and run.loop
     )
     if ungated and not baseline.all_phases:
-        phases = "set-up, the first step and teardown"
-        yield f"Not gated: {counted(ungated, 'sync')} in {phases}. A baseline made with --all-phases gates them."
+        yield (
+            f"Not gated: {counted(ungated, 'sync')} in set-up, the first step and teardown. "
+            "A baseline made with --all-phases gates them."
+        )
     if verdict.unchecked:
         yield f"The baseline had runs that did not run this time: {listed(verdict.unchecked)}."
     for each in verdict.runs:

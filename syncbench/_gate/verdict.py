@@ -114,10 +114,10 @@ def _gated(baseline: Baseline, budgets: dict[Identity, Budget], run: Run) -> Ite
         if ignore := next((ignore for ignore in baseline.ignore if ignore.covers(key.file)), None):
             if now:
                 yield Finding("ignored", key, sites, was, now, ignore.reason)
+        elif was and now and _exceeds(now, was, run, sites):
+            yield Finding("higher", key, sites, was, now, _upgrade(baseline, run, key.file))
         elif was and now:
-            status = "higher" if _exceeds(now, was, run, sites) else "same" if now == was else "lower"
-            remark = _upgrade(baseline, run, key.file) if status == "higher" else ""
-            yield Finding(status, key, sites, was, now, remark)
+            yield Finding("same" if now == was else "lower", key, sites, was, now)
         elif now:
             moved = f"the same statement was in {origins[key].file}" if key in origins else ""
             yield Finding("new", key, sites, None, now, _upgrade(baseline, run, key.file) or moved)

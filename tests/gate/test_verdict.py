@@ -17,15 +17,30 @@ PLACE = Location("train.py", 1, "train")
 SCENARIOS = {
     "nothing changed": (run_of([LOSS]), run_of([LOSS]), 0, ["same"]),
     "the line moved": (run_of([LOSS]), run_of([sync("loss.item()", line=99)]), 0, ["same"]),
-    "more steps": (run_of(every(4, NORM, besides=[LOSS])), run_of(every(4, NORM, besides=[LOSS]), 99), 0, ["same"] * 2),
+    "more steps": (
+        run_of(every(4, NORM, besides=[LOSS])),
+        run_of(every(4, NORM, besides=[LOSS]), 99),
+        0,
+        ["same"] * 2,
+    ),
     "another layer": (run_of([], setup=[MOVE] * 2), run_of([], setup=[MOVE] * 4, teardown=[NORM]), 0, []),
     "a larger checkpoint": (run_of(every(4, NORM)), run_of(every(4, NORM, NORM)), 0, ["same"]),
     "a periodic site fires more often": (run_of(every(6, NORM)), run_of(every(2, NORM)), 0, ["same"]),
     "a new site": (run_of([]), run_of([LOSS]), 1, ["new"]),
     "a new periodic site": (run_of([]), run_of(every(5, LOSS)), 1, ["new"]),
     "a higher count": (run_of([LOSS]), run_of([LOSS, LOSS]), 1, ["higher"]),
-    "a second line with the same text": (run_of([LOSS]), run_of([LOSS, sync("loss.item()", line=9)]), 1, ["higher"]),
-    "one site pays for another": (run_of([LOSS, LOSS, NORM]), run_of([LOSS, NORM, NORM]), 1, ["lower", "higher"]),
+    "a second line with the same text": (
+        run_of([LOSS]),
+        run_of([LOSS, sync("loss.item()", line=9)]),
+        1,
+        ["higher"],
+    ),
+    "one site pays for another": (
+        run_of([LOSS, LOSS, NORM]),
+        run_of([LOSS, NORM, NORM]),
+        1,
+        ["lower", "higher"],
+    ),
     "one site replaces another": (run_of([LOSS]), run_of([NORM]), 1, ["gone", "new"]),
     "a set-up site enters the loop": (run_of([], setup=[MOVE] * 99), run_of([MOVE]), 1, ["new"]),
     "a periodic site becomes steady": (run_of(every(4, LOSS)), run_of([LOSS]), 1, ["higher"]),
@@ -46,14 +61,29 @@ SCENARIOS = {
     "fewer ranks hide a rise": (run_of([LOSS], ranks=2), run_of([LOSS] * 2), 1, []),
     "an allowed site": (run_of([]), run_of([sync("loss.item()", allowed="logging")]), 0, ["allowed"]),
     "it is no longer allowed": (run_of([sync("loss.item()", allowed="logging")]), run_of([LOSS]), 1, ["new"]),
-    "the same text in another function": (run_of([LOSS]), run_of([sync("loss.item()", function="f")]), 1, ["gone", "new"]),
+    "the same text in another function": (
+        run_of([LOSS]),
+        run_of([sync("loss.item()", function="f")]),
+        1,
+        ["gone", "new"],
+    ),
     "a crash": (run_of([LOSS]), run_of([], partial=True), 3, []),
     "no use of the device": (run_of([LOSS]), run_of([], used_device=False), 1, []),
     "a race": (run_of([]), run_of([], races=[Race(download=PLACE, read=PLACE, count=1)]), 1, []),
     "a failed check": (run_of([]), run_of([], checks=[Check(name="c", passed=False)]), 1, []),
-    "an expected failure": (run_of([]), run_of([], checks=[Check(name="c", passed=False, expected=True)]), 0, []),
-    "an unexpected pass": (run_of([]), run_of([], checks=[Check(name="c", passed=True, expected=True)]), 1, []),
-}  # fmt: skip
+    "an expected failure": (
+        run_of([]),
+        run_of([], checks=[Check(name="c", passed=False, expected=True)]),
+        0,
+        [],
+    ),
+    "an unexpected pass": (
+        run_of([]),
+        run_of([], checks=[Check(name="c", passed=True, expected=True)]),
+        1,
+        [],
+    ),
+}
 
 
 @pytest.mark.parametrize(("before", "after", "exit_code", "statuses"), SCENARIOS.values(), ids=SCENARIOS)
