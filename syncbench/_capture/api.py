@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import _GeneratorContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from syncbench._capture import backends
-from syncbench._capture.session import thread_rules
+from syncbench._capture.scopes import Scope
 from syncbench._record.events import Event, StepEnd, Sync, Wait
 
 
@@ -41,22 +41,19 @@ def watch() -> Iterator[Recording]:
         yield recording
 
 
-@contextmanager
-def no_sync() -> Iterator[None]:
+def no_sync() -> Scope:
     """Raise a RuntimeError at any line where this thread syncs. Also a decorator; needs a backend."""
-    backends.required("no_sync()")
-    with thread_rules(forbidden=True, allowed=None):
-        yield
+    return Scope(lambda: backends.required("no_sync()"), forbidden=True, allowed=None)
 
 
-def allow(reason: str) -> _GeneratorContextManager[None]:
+def allow(reason: str) -> Scope:
     """Exempt this thread's syncs from `no_sync()` and from gates. Also a decorator.
 
     Reports still list them, with the reason.
     """
     if not isinstance(reason, str) or not reason.strip():
         raise ValueError('allow() needs a reason, as in allow("the loss is logged once an epoch")')
-    return thread_rules(forbidden=False, allowed=reason)
+    return Scope(forbidden=False, allowed=reason)
 
 
 def step() -> None:
