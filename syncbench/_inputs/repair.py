@@ -3,7 +3,7 @@
 import json
 import re
 
-# Kineto does not escape the quotes in a name, so only what follows a quote shows whether it is the last.
+# torch 2.13 does not escape the quotes in a name, so only what follows a quote shows whether it is the last.
 _LAST_QUOTE = rb'"(?=[ \t]*+[,:\]}\r\n])'
 _INNER_QUOTE = rb'"(?=[ \t]*+[^,:\]}\r\n])'
 _ESCAPED_TEXT = rb'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}|%s)*+' % _INNER_QUOTE
