@@ -18,8 +18,8 @@ ADVICE = {
     "repeat_interleave": "The length of the result is the sum of a device tensor. Pass it as `output_size=`.",
     "bincount": "The number of bins is the largest value, which is on the device. Count into a tensor of "
     "known size with `scatter_add_`.",
-    "error_check": "The operator reads a status from the GPU so that it can raise at once. Use a form that "
-    "returns the status, such as `torch.linalg.inv_ex`, and look at it later.",
+    "error_check": "The operator reads a status from the GPU so that it can raise at once. Where there is a "
+    "form that returns the status, such as `torch.linalg.inv_ex`, use that and look at the status later.",
     "upload": "A blocking copy to the GPU waits for all the work queued before it. Make the tensor on the "
     "device, upload it once outside the loop, or copy from pinned memory with `non_blocking=True`.",
     "index_upload": "An index or value that lives on the host is uploaded with a blocking copy. Keep index "
@@ -46,18 +46,21 @@ _BY_OPERATOR = {
     ("shape", "argwhere"): "nonzero",
     ("shape", "repeat_interleave"): "repeat_interleave",
     ("shape", "bincount"): "bincount",
+    ("error_check", "repeat_interleave"): "repeat_interleave",
+    ("error_check", "bincount"): "bincount",
     ("upload", "index"): "index_upload",
     ("upload", "index_put"): "index_upload",
     ("upload", "index_put_impl"): "index_upload",
 }
-
-
-def advice(site: Site) -> str:
-    return ADVICE[topic(site)]
+_HOST_INDEXING = re.compile(r"\w\[(?:[^\[\]]*, ?)?\[|\] ?= ?-?[\d.]+$")
+"""As in `x[[0, 3]]` and `x[0] = 1.0`. Their operator is a plain copy, so only the statement tells."""
 
 
 def topic(site: Site) -> str:
+    """The key of its line in `ADVICE`."""
     if site.file == "torch/amp/grad_scaler.py" and site.function == "_maybe_opt_step":
         return "grad_scaler"
+    if site.kind == "upload" and _HOST_INDEXING.search(site.statement):
+        return "index_upload"
     operator = re.sub(r"^aten(::|\.)", "", site.op or "").partition(".")[0].strip("_")
     return _BY_OPERATOR.get((site.kind, operator), site.kind)

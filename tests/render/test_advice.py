@@ -138,6 +138,20 @@ def timer():
     return lambda: timed(torch.cuda.synchronize), lambda: timed(torch.cuda.Event(enable_timing=True).record)
 
 
+def element_assignment():
+    x, y = values(), values()
+
+    def assign():
+        x[0] = 7.0
+        return x
+
+    def fill():
+        y[0].fill_(7.0)
+        return y
+
+    return assign, fill
+
+
 EXAMPLES = {
     "read": [branch, metric],
     "grad_scaler": [scaled_step],
@@ -148,7 +162,7 @@ EXAMPLES = {
     "bincount": [histogram],
     "error_check": [inverse],
     "upload": [constant],
-    "index_upload": [list_index, number_assignment],
+    "index_upload": [list_index, number_assignment, element_assignment],
     "download": [predictions],
     "explicit": [two_streams, timer],
     "unknown": [metric],
@@ -165,7 +179,10 @@ def test_the_advised_form_does_not_sync_and_gives_the_same_result(name, example)
         pattern, *advised_forms = example()
         with syncbench.watch() as recording:
             expected = pattern()
-        sites = [site(kind=s.kind, op=s.op, file=s.file, function=s.function) for s in recording.syncs]
+        sites = [
+            site(1, sync.site.statement, kind=sync.kind, op=sync.op, file=sync.file, function=sync.function)
+            for sync in recording.syncs
+        ]
         assert {topic(found) for found in sites} == {"read" if name == "unknown" else name}
         for advised in advised_forms:
             with syncbench.no_sync():

@@ -72,6 +72,12 @@ def test_a_timeline_of_100_000_kernels_stays_small_and_shows_how_busy_the_device
     assert {"Times measured", "Waits with no number are at 8 other sites."} <= set(texts(plot))
 
 
+def test_waits_too_close_for_a_label_each_share_one():
+    waits = [Span(500, 503, "a.py:1"), Span(504, 506, "a.py:2"), Span(900, 901, "a.py:3")]
+    plot = drawn(result(run(timeline=Timeline(host_end_us=1000, waits=waits))))["timeline"]
+    assert {"1,2", "3", "2: a.py:2"} <= set(texts(plot))
+
+
 def test_a_device_that_was_not_recorded_is_not_drawn_as_idle():
     timeline = Timeline(host_end_us=100, waits=[Span(10, 20, "a.py:1")])
     assert "no device work recorded" in texts(drawn(result(run(timeline=timeline)))["timeline"])

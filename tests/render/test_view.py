@@ -120,6 +120,7 @@ def test_fewer_syncs_with_the_same_waiting_is_called_a_move():
     before = [steady(1, blocked_us=9_000), steady(1, "log(x)", line=9, blocked_us=100)]
     shown = pair(before, [steady(1, "log(x)", line=9, blocked_us=9_000)])
     assert "but most of the waiting only moved to train.py:9" in verdict(shown)
+    assert "but most of the waiting remains, at train.py:9" in verdict(as_case(*shown.runs))
 
 
 def test_a_case_shows_each_variant_and_why_it_waits():

@@ -1,5 +1,6 @@
 """The host and the device, step by step, for every variant on one time axis."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -131,19 +132,31 @@ class _Lanes:
         )
 
     def _name_waits(self, waits: Sequence[Span], numbers: dict[str, str]) -> None:
-        """Number the waits that have room for it, the longest first, and name those that are wide enough."""
-        inch_us = self._end_us / _WIDTH
-        taken: list[float] = []
-        for wait in sorted(waits, key=lambda wait: wait.start_us - wait.end_us):
+        """Number each wait, sharing a label where they crowd, and name those that are wide enough."""
+        character_us = self._end_us / _WIDTH * canvas.CHARACTER * 0.85
+        crowds: list[tuple[float, list[str]]] = []
+        free_from_us = -math.inf
+        for wait in sorted(waits, key=lambda wait: wait.start_us + wait.end_us):
             middle_us = (wait.start_us + wait.end_us) / 2
-            if wait.label not in numbers or any(abs(middle_us - us) < 0.16 * inch_us for us in taken):
-                continue
-            taken.append(middle_us)
-            x = middle_us / self._unit_us
-            self._axes.text(x, self._host - 0.03, numbers[wait.label], ha="center", size=8)
             name = canvas.place_label(wait.label.rpartition("/")[2])
-            if len(name) * canvas.CHARACTER * 0.85 < (wait.end_us - wait.start_us) / inch_us:
-                self._axes.text(x, self._host + _LANE * 0.62, name, ha="center", size=8, color="white")
+            if 0 < len(name) * character_us < wait.end_us - wait.start_us:
+                x, y = middle_us / self._unit_us, self._host + _LANE * 0.62
+                self._axes.text(x, y, name, ha="center", size=8, color="white")
+            if wait.label not in numbers:
+                continue
+            if middle_us >= free_from_us:
+                crowds.append((middle_us, []))
+            start_us, found = crowds[-1]
+            if numbers[wait.label] not in found:
+                found.append(numbers[wait.label])
+            free_from_us = start_us + (len(_crowd_label(found)) + 1) * character_us
+        for start_us, found in crowds:
+            x = (start_us - character_us / 2) / self._unit_us
+            self._axes.text(x, self._host - 0.03, _crowd_label(found), size=8)
+
+
+def _crowd_label(numbers: Sequence[str]) -> str:
+    return ",".join(numbers[:4]) + "…" * (len(numbers) > 4)
 
 
 def _covered(spans: Sequence[Span], edges: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -102,11 +102,17 @@ def _remaining_table(subject: Subject) -> list[Block]:
     rows = []
     for one in remaining:
         details = [_former_file(one), sites.rhythm(after, one.after.sites, step)]
-        rows.append(sites.site_row(one.after.sites, [one.after.per_step, one.after.count], details))
+        figures = [
+            one.after.per_step,
+            one.after.count,
+            None if after.source == "sim" else one.after.blocked_us,
+        ]
+        rows.append(sites.site_row(one.after.sites, figures, details))
     headings = [
         Column("site"),
-        *(columns.count(f"syncs {per}", adds_up=True) for per in (f"per {step}", "in all")),
+        columns.count(f"syncs per {step}", adds_up=True),
+        columns.count("syncs in all", adds_up=True),
+        columns.time("blocked in all", adds_up=True),
     ]
-    return columns.table(
-        "Syncs that remain", [after], headings, rows, folded=len(rows) > _MOST_OPEN_REMAINING
-    )
+    is_long = len(rows) > _MOST_OPEN_REMAINING
+    return columns.table("Syncs that remain", [after], headings, rows, folded=is_long)

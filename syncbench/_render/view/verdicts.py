@@ -123,17 +123,16 @@ def _headline_figures(subject: Subject) -> tuple[float, float, str, str]:
 
 def _side_effects(subject: Subject) -> Line:
     change = subject.diff
+    heir = change.heir if change.outcome == "fewer" else None
     if subject.form == "case":  # each variant has code of its own, so its sites are all new
-        return []
+        return [", but most of the waiting remains, at ", Code(heir.site.label)] if heir else []
     if added := change.having("added"):
         text = f", with {counted(len(added), 'site')} added"
     elif change.outcome == "more":
         return []
     else:
         text = f", though {counted(len(change.grown), 'site')} grew" if change.grown else ", with none added"
-    if change.outcome == "fewer" and (heir := change.heir):
-        return [text, ", but most of the waiting only moved to ", Code(heir.site.label)]
-    return [text]
+    return [text, ", but most of the waiting only moved to ", Code(heir.site.label)] if heir else [text]
 
 
 def _move(change: Diff) -> Line:
