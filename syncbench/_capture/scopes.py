@@ -16,7 +16,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Scope(AbstractContextManager[None]):
     """Changes the thread's rules. `precondition` is called on each entry, and may raise."""
 
-    def __init__(self, precondition: Callable[[], object] = lambda: None, **changes: bool | str | None) -> None:
+    def __init__(
+        self, precondition: Callable[[], object] = lambda: None, **changes: bool | str | None
+    ) -> None:
         self._precondition = precondition
         self._changes = changes
         self._entries: dict[int, list[ExitStack]] = {}
@@ -63,7 +65,9 @@ class Scope(AbstractContextManager[None]):
                     item = resume(value)
                 except StopIteration as end:
                     return end.value
-                changes = {name: getattr(rules, name) for name in changes}  # it may be inside a block of its own
+                changes = {
+                    name: getattr(rules, name) for name in changes
+                }  # it may be inside a block of its own
             try:
                 resume, value = body.send, (yield item)
             except BaseException as error:

@@ -79,7 +79,11 @@ def test_trainer(tmp_path):
 def test_accelerate_launch_with_fp16_and_diffusers(tmp_path):
     run = simulated("diffusion_ema", tmp_path)
     assert (run.loop.micro_batches, run.loop.updates) == (8, 4)
-    per_update = {site.function: site.per_step for site in run.sites if site.op == "item" and site.per_step}
+    per_update = {
+        site.function: site.per_step
+        for site in run.sites
+        if site.kind == "read" and "item()" in site.statement
+    }
     assert per_update == {"<module>": 2, "_maybe_opt_step": 1}
 
 
