@@ -31,7 +31,7 @@ def watched_fences(
     with ExitStack() as stack:
         # Below torch.cuda.synchronize, which a program may have imported by name already.
         for name in ("_cuda_synchronize", "_accelerator_synchronizeDevice"):
-            fence = reporting(getattr(torch._C, name), "synchronize", "device", _has_device)
+            fence = reporting(getattr(torch._C, name), "torch.cuda.synchronize", "device", _has_device)
             stack.enter_context(patched(torch._C, name, fence))
         fence = reporting(torch.cuda.Event.synchronize, "Event.synchronize", "event", _is_recorded)
         stack.enter_context(patched(torch.cuda.Event, "synchronize", fence))

@@ -50,10 +50,11 @@ RULES: tuple[Rule, ...] = (
     Waits("bernoulli_.Tensor", "upload", times=_on_host("p"), why="Probabilities on the host are copied."),
     Mixes("bernoulli_.Tensor", "p", why="They are copied to the device."),
     Refuses(
-        "mse_loss smooth_l1_loss addcdiv addcdiv_ ldexp masked_fill_.Scalar index_fill_.int_Scalar",
+        "mse_loss smooth_l1_loss addcdiv addcdiv_ masked_fill_.Scalar index_fill_.int_Scalar",
         _TWO_DEVICES,
         when=_on_host("self target tensor1 tensor2 other mask index"),
     ),
+    Refuses("meshgrid block_diag embedding", _TWO_DEVICES, when=_on_host("tensors indices")),
     Refuses("addcmul addcmul_ lerp lerp_", _TWO_DEVICES, when=_on_host("self tensor1 end")),
     Refuses(
         "_foreach_add.Tensor _foreach_add_.Tensor",

@@ -1,0 +1,1 @@
+"""Comparing the simulator with a real GPU."""
