@@ -100,12 +100,13 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
 def _kernel(operator: Operator, policy: Policy) -> Callable[..., Any]:
     run = dispatcher.entry_point(operator)
     parameters = dispatcher.parameters_of(operator)
+    restore_numbers = dispatcher.number_restorer(operator)
 
     def cast_and_run(*args: Any, **kwargs: Any) -> Any:
         with functions_unseen(), AUTOCAST.excluded():
-            cast: Sequence[Any] = args
+            cast = restore_numbers(args) if restore_numbers else args
             if torch.is_autocast_enabled("cuda") and (dtype := policy(Call(args, kwargs, parameters))):
-                cast = [_cast(value, dtype) for value in args]
+                cast = [_cast(value, dtype) for value in cast]
             return run(*cast, **kwargs)
 
     return cast_and_run

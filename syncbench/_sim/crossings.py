@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.jit._builtins import _register_builtin
 
-from syncbench._sim.calls import Function
+from syncbench._sim.calls import Function, survey
 from syncbench._sim.context import changed
 from syncbench._sim.gpu import gpu
 from syncbench._sim.internals import (
@@ -16,6 +16,7 @@ from syncbench._sim.internals import (
     editing_modes,
     functions_unseen,
     is_only_mode,
+    modes,
     pop_mode,
     push_mode,
 )
@@ -94,16 +95,17 @@ def _make_wrapper_subclass(*args: Any, **kwargs: Any) -> Any:
 
 def _run_script(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """TorchScript is C++ throughout, like one large composite operator."""
+    if MODE not in modes():
+        return run(*args, **kwargs)
     with editing_modes() as stack:
-        is_seen = MODE in stack
-        if is_seen:
-            stack.remove(MODE)
+        stack.remove(MODE)
     try:
-        return Function(run)(args, kwargs) if is_seen else run(*args, **kwargs)
+        if survey((*args, *kwargs.values()))[0] != HOST:
+            gpu.caution("TorchScript ran on the device: its copies between host and device are not counted.")
+        return Function(run)(args, kwargs)
     finally:
-        if is_seen:
-            with editing_modes() as stack:
-                stack.insert(0, MODE)
+        with editing_modes() as stack:
+            stack.insert(0, MODE)
 
 
 def _has_torch_function(arguments: Any) -> bool:

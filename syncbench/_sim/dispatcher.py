@@ -7,7 +7,7 @@ A key acts only in threads that include it, which lets its kernels stay register
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,8 @@ from syncbench._errors import UsageError
 from syncbench._sim.internals import Operator
 
 _C: Any = torch._C
+_TENSOR_TYPES = ("Tensor", "Optional[Tensor]")
+_NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _SHARED_BY_BACKENDS = ("CompositeExplicitAutogradNonFunctional", "CompositeExplicitAutograd")
 
 
@@ -27,8 +29,9 @@ class Key:
         self._key = _C._parse_dispatch_key(name)
         self.set_included = functools.partial(_C._dispatch_tls_set_dispatch_key_included, self._key)
         self.set_excluded = functools.partial(_C._dispatch_tls_set_dispatch_key_excluded, self._key)
-        keys = self._key and _C.DispatchKeySet(self._key)
-        self.excluded = functools.partial(_C._ExcludeDispatchKeyGuard, keys)
+        self.is_excluded = functools.partial(_C._dispatch_tls_is_dispatch_key_excluded, self._key)
+        self.keys = self._key and _C.DispatchKeySet(self._key)
+        self.excluded = functools.partial(_C._ExcludeDispatchKeyGuard, self.keys)
         self.included = functools.partial(_C._IncludeDispatchKeyGuard, self._key)
 
     def claim(self, fallback: Callable[..., Any] | None) -> None:
@@ -54,6 +57,10 @@ COMPOSITES = Key("TESTING_ONLY_GenericWrapper")
 AUTOCAST = Key("TESTING_ONLY_GenericMode")
 """Above autograd, like the key of CUDA's autocast, which CPU tensors never reach."""
 CPU_AUTOCAST = Key("AutocastCPU")
+
+
+def without_our_keys(keys: Any) -> Any:
+    return keys - KERNELS.keys - COMPOSITES.keys - AUTOCAST.keys
 
 
 @functools.cache  # dropping a library would undo its registrations
@@ -124,6 +131,30 @@ def parameters_of(operator: Operator) -> dict[str, tuple[int, Any]]:
     """Each parameter's position and default."""
     arguments = enumerate(operator._schema.arguments)
     return {argument.name: (position, argument.default_value) for position, argument in arguments}
+
+
+def number_restorer(operator: Operator) -> Callable[[Sequence[Any]], Sequence[Any]] | None:
+    """What mends the arguments of an operator, where that may be needed.
+
+    C++ wraps the 5 of `x % 5` in a tensor. Python gets it as a number again, and most operators refuse that.
+    """
+    schema = operator._schema
+    slots = [i for i, argument in enumerate(schema.arguments) if str(argument.type) in _TENSOR_TYPES][:3]
+    if len(slots) < 2 or _C._should_allow_numbers_as_tensors(schema.name.partition("::")[2]):
+        return None
+
+    def restore(args: Sequence[Any]) -> Sequence[Any]:
+        for slot in slots:
+            if slot < len(args) and type(number := args[slot]) in _NUMBER_TYPES:
+                dtype = torch.result_type(
+                    next((a for a in args if isinstance(a, torch.Tensor)), number), number
+                )
+                with KERNELS.excluded():
+                    exact = torch.tensor(number, dtype=_NUMBER_TYPES[type(number)])
+                    args = (*args[:slot], exact.to(dtype), *args[slot + 1 :])
+        return args
+
+    return restore
 
 
 def entry_point(operator: Operator) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ from syncbench._sim import constructors, detours, ruling, subscripts, tensor_met
 from syncbench._sim.calls import Function, apply_rules, survey
 from syncbench._sim.context import changed, thread
 from syncbench._sim.gpu import gpu
-from syncbench._sim.internals import TensorBase, is_only_mode
+from syncbench._sim.internals import Operator, TensorBase, is_only_mode, running_node
 from syncbench._sim.mode import MODE, Handler, run_inside
 from syncbench._sim.patching import Patches
 from syncbench._sim.placement import HOST
@@ -34,7 +34,7 @@ _IN_PLACE_OPERATORS = tuple(
     f"__i{name}__" for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
 )
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
-_REPLACEMENTS = {
+_REPLACEMENTS: dict[object, Callable[..., Any]] = {
     **tensor_methods.REPLACEMENTS,
     **constructors.REPLACEMENTS,
     **detours.REPLACEMENTS,
@@ -57,22 +57,14 @@ def _choose_handler(function: Any) -> Handler | None:
             writes_first=_writes_first(name),
             backward_may_wait=name not in _QUIET_BACKWARD.split(),
         ).__call__
-    if rules:
-        handler = functools.partial(_run_with_rules, handler, rules, name)
-    return functools.partial(_get_item, handler) if function is TensorBase.__getitem__ else handler
+    if isinstance(function, Operator):
+        handler = functools.partial(_run_operator, function, handler)
+    return functools.partial(_run_with_rules, handler, rules, name) if rules else handler
 
 
-def _get_item(handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    tensor, index = args
-    return TensorBase.__getitem__(tensor, index) if _makes_view(index) else handler(args, kwargs)
-
-
-def _makes_view(index: object) -> bool:
-    if type(index) is tuple:
-        return all(map(_makes_view, index))
-    if type(index) is slice:
-        return _makes_view((index.start, index.stop, index.step))
-    return type(index) is int or index is None or index is ...
+def _run_operator(operator: Operator, handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """In backward, a `__torch_dispatch__` is passing on a call from C++, whose "cpu" may mean the device."""
+    return handler(args, kwargs) if running_node() is None else operator(*args, **kwargs)
 
 
 def _is_python(function: Any, name: str) -> bool:

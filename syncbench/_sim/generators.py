@@ -70,7 +70,7 @@ class DeviceGenerator(_HostGenerator):
     def __reduce__(self) -> tuple[Any, ...]:
         return DeviceGenerator, (self._device,), (self._seed, self._offset)
 
-    def __setstate__(self, state: tuple[int, int]) -> None:
+    def __setstate__(self, state: Any) -> None:
         self._seed, self._offset = state
 
     def advance(self) -> Self:

@@ -68,6 +68,10 @@ def default_device(function: object) -> torch.device | None:
     return None
 
 
+def is_only_mode(mode: TorchFunctionMode) -> bool:
+    return mode_count() == 1 and _C._get_function_stack_at(0) is mode
+
+
 def modes() -> list[TorchFunctionMode]:
     """This thread's function modes, outermost first."""
     return [_C._get_function_stack_at(index) for index in range(mode_count())]

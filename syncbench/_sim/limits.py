@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from syncbench._sim.constructors import LEGACY_TYPES
 from syncbench._sim.gpu import gpu
 from syncbench._sim.patching import Patches
 from syncbench._sim.streams import TIMES_NOTE
@@ -38,6 +39,16 @@ def _refuse_triton(run: object, kernel: Any, *args: Any, **kwargs: Any) -> NoRet
 
 def _refuse_jiterator(*args: Any, **kwargs: Any) -> NoReturn:
     refuse("a kernel of torch.cuda.jiterator")
+
+
+def _refuse_sharing(*args: Any, **kwargs: Any) -> NoReturn:
+    refuse("CUDA IPC, which hands device tensors to another process")
+
+
+def _export_memory(export: Callable[..., Any], tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    if tensor.is_cuda:
+        gpu.caution("A device tensor left through DLPack, as a CPU tensor: its later syncs are not counted.")
+    return export(tensor, *args, **kwargs)
 
 
 def _compile_extension(build: Callable[..., Any], name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
@@ -75,13 +86,22 @@ def _stay_eager(choose: object, compiler: object) -> None:
         )
 
 
+def _set_default_type(set_type: Callable[[Any], None], tensor_type: Any) -> None:
+    if tensor_type not in LEGACY_TYPES.values():
+        set_type(tensor_type)
+        return
+    torch.set_default_dtype(tensor_type.dtype)
+    torch.set_default_device("cuda")
+    gpu.caution("A CUDA default tensor type acts as a default device: torch.Tensor(...) stays on the host.")
+
+
 def _start_profiler(start: Callable[..., None], profiler: Any, *args: Any, **kwargs: Any) -> None:
     """The program's own profiler records the host alone, since there is no CUPTI to ask."""
     start(profiler, *args, **{**kwargs, "use_cpu": True})
     if profiler.enabled:
         gpu.caution(TIMES_NOTE)
         if profiler.use_device == "cuda":
-            profiler.profiler_kind = torch.autograd.ProfilerState.KINETO
+            profiler.profiler_kind = torch._C._profiler.ProfilerState.KINETO
             profiler.kineto_activities = {torch.profiler.ProfilerActivity.CPU}
 
 
@@ -90,7 +110,12 @@ def install(patches: Patches) -> None:
     patches.set(torch.accelerator.Graph, __new__=staticmethod(_refuse_graph))
     patches.add(torch.cuda.graphs, _graph_pool_handle=_refuse_graph)
     patches.add(torch._C, _cuda_jiterator_compile_and_launch_kernel=_refuse_jiterator)
+    patches.add(torch.UntypedStorage, _share_cuda_=_refuse_sharing)
+    patches.wrap(torch._C, "_to_dlpack", _export_memory)
+    patches.wrap(torch._C, "_to_dlpack_versioned", _export_memory)
+    patches.on_exit(torch.compiler.set_stance("force_eager").__exit__, None, None, None)
     patches.wrap(sys.modules["torch._dynamo.eval_frame"], "_callback_from_stance", _stay_eager)
+    patches.wrap(torch._C, "_set_default_tensor_type", _set_default_type)
     patches.wrap(torch.autograd.profiler.profile, "__init__", _start_profiler)
     patches.wrap(ExtensionFileLoader, "create_module", _load_extension)
     patches.wrap_once_imported("torch.utils.cpp_extension", "_jit_compile", _compile_extension)

@@ -11,7 +11,7 @@ from syncbench._sim.mode import run_inside
 from syncbench._sim.placement import as_device, placement_of
 
 _convert = Function(TensorBase.to)
-_convert_there = Function(TensorBase.to, backward_may_wait=False)
+_convert_in_same_place = Function(TensorBase.to, backward_may_wait=False)
 _CPU = torch.device("cpu")
 
 
@@ -30,7 +30,8 @@ def move(
         options["memory_format"] = memory_format
     result: Tensor
     if source == destination:
-        return _convert_there((tensor,), {**options, "device": _CPU, "copy": copy}, source)  # type: ignore[no-any-return]
+        result = _convert_in_same_place((tensor,), {**options, "device": _CPU, "copy": copy}, source)
+        return result
     if is_wrapper_subclass(tensor):
         # The subclass moves the tensors that it holds, so it must hear the real destination.
         options["device"] = as_device(destination)

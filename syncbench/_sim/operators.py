@@ -1,18 +1,17 @@
-"""The lower layer: sees each ATen operator, applies its rules, runs it on the CPU and places its results."""
+"""The lower layer: what happens to each operator. Its rules apply, it runs, and its results are placed."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from syncbench._sim import copies, costs, dispatcher, generators, limits, origins, precision, ruling
-from syncbench._sim.context import changed, thread
+from syncbench._sim.context import thread
 from syncbench._sim.device_checks import refuses_host_scalars
-from syncbench._sim.dispatcher import COMPOSITES, KERNELS
+from syncbench._sim.dispatcher import KERNELS
 from syncbench._sim.gpu import gpu
-from syncbench._sim.internals import Operator, functions_unseen
+from syncbench._sim.internals import Operator
 from syncbench._sim.mode import seen_again
 from syncbench._sim.placement import HOST, as_device, pin, place, placement_of, tensors_in
 from syncbench._sim.rulebook import Call, Computes, Mixes, ReturnsOnHost
@@ -21,29 +20,13 @@ Args = Sequence[Any]
 Kwargs = dict[str, Any]
 
 _CPU = torch.device("cpu")
-_VIEWS = """
-    _conj _indices _neg_view _reshape_alias _unsafe_view _values alias as_strided ccol_indices col_indices
-    crow_indices detach diagonal expand indices lift_fresh permute row_indices select slice split
-    split_with_sizes squeeze t transpose unbind unfold unsafe_split unsqueeze values view view_as_complex
-    view_as_real
-"""
 _ONE_KERNEL = """
     _to_copy add add_ clone convolution convolution_backward copy_ div div_ embedding empty_like eye full
     full_like mul mul_ native_group_norm new_empty new_empty_strided new_full new_ones new_zeros ones
     ones_like scalar_tensor select_backward slice_backward sub sub_ sum zeros zeros_like
 """
 """Made of other operators, but of none that waits: not worth looking into, or one kernel on CUDA."""
-_DOES_NOT_READ = (
-    "empty_like",
-    "zeros_like",
-    "ones_like",
-    "full_like",
-    "new_",
-    "fill_",
-    "zero_",
-    "set_",
-    "is_",
-)
+_DOES_NOT_READ = ("empty_", "full_", "ones_", "zeros_", "fill_", "is_", "new_", "set_", "zero_")
 
 
 class Kernel:
@@ -79,10 +62,13 @@ class Kernel:
     def __call__(self, args: Args, kwargs: Kwargs) -> Any:
         if self.restore_numbers:
             args = self.restore_numbers(args)
-        placement = _first_device(args)
+        placement = first_device(args)
         if kwargs and (placement is None or placement == HOST):
-            placement = _first_device((*args, *kwargs.values()))
+            placement = first_device((*args, *kwargs.values()))
         if self.takes_device:
+            if (position := self.parameters["device"][0]) < len(args):
+                kwargs.update(zip(list(self.parameters)[position:], args[position:], strict=False))
+                args = args[:position]
             placement = self._destination(placement, kwargs)
         if placement is None or placement == HOST:
             return self._run_on_host(args, kwargs)
@@ -178,7 +164,7 @@ class Kernel:
                     )
 
 
-class _Copy(Kernel):
+class Copy(Kernel):
     def __call__(self, args: Args, kwargs: Kwargs) -> Any:
         target, source = args[0], _as_tensor(args[1])
         if placement_of(target) == HOST == placement_of(source):
@@ -193,7 +179,7 @@ class _Copy(Kernel):
         return result
 
 
-class _ToCopy(Kernel):
+class ToCopy(Kernel):
     def __call__(self, args: Args, kwargs: Kwargs) -> Any:
         source = placement_of(_as_tensor(args[0]))
         destination = self._destination(source, kwargs)
@@ -211,7 +197,7 @@ class _ToCopy(Kernel):
         return result
 
 
-class _Foreign(Kernel):
+class Foreign(Kernel):
     """An operator from outside ATen: a collective, a range of the profiler, or a library's own."""
 
     def __init__(self, operator: Operator) -> None:
@@ -238,7 +224,7 @@ class _Foreign(Kernel):
             return super().run_looking_inside(placement, hides, args, kwargs)
 
 
-def _first_device(values: Args) -> int | None:
+def first_device(values: Args) -> int | None:
     """The device of the first tensor that is on one, else HOST, or None where there is no tensor."""
     found = None
     for value in values:
@@ -246,7 +232,7 @@ def _first_device(values: Args) -> int | None:
             if (found := placement_of(value)) != HOST:
                 return found
         elif type(value) is list and value and type(value[0]) is not int:
-            inner = _first_device(value)
+            inner = first_device(value)
             if inner is not None and (found := inner) != HOST:
                 return found
     return found
@@ -267,75 +253,3 @@ def _are_plain(args: Args) -> bool:
         tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
         for tensor in tensors_in(args)
     )
-
-
-_SPECIAL = {"copy_": _Copy, "_to_copy": _ToCopy}
-
-
-def _interceptor(describe: Callable[[], Kernel]) -> Callable[..., Any]:
-    """Describing thousands of operators would be slow, so each waits for its first call."""
-    kernel: Callable[[Args, Kwargs], Any] | None = None
-    set_excluded = KERNELS.set_excluded
-
-    def intercept(*args: Any, **kwargs: Any) -> Any:
-        nonlocal kernel
-        kernel = kernel or describe().__call__
-        with functions_unseen():
-            set_excluded(True)
-            try:
-                return kernel(args, kwargs)
-            finally:
-                set_excluded(False)
-
-    return intercept
-
-
-def _describe(name: str) -> Kernel:
-    return _SPECIAL.get(name, Kernel)(dispatcher.operator_named(name))
-
-
-@functools.lru_cache(maxsize=1024)
-def _foreign_interceptor(operator: Operator) -> Callable[..., Any]:
-    return _interceptor(functools.partial(_Foreign, operator))
-
-
-def _intercept_foreign(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
-    return _foreign_interceptor(operator)(*args, **kwargs)
-
-
-def _composite_with_rules(name: str) -> Callable[..., Any]:
-    kernel = Kernel(dispatcher.operator_named(name))
-
-    def intercept(*args: Any, **kwargs: Any) -> Any:
-        with functions_unseen(), COMPOSITES.excluded():
-            hides = False
-            if kernel.restore_numbers:
-                args = tuple(kernel.restore_numbers(args))
-            if gpu.is_on and _first_device((*args, *kwargs.values())) not in (None, HOST):
-                with KERNELS.excluded(), torch.no_grad():
-                    hides = ruling.apply(kernel.rules, kernel.qualified_name, kernel.call(args, kwargs))
-            with changed(hidden=hides or thread.call.hidden):
-                result = kernel.run_sealed(*args, **kwargs)
-            for position in kernel.host_results:
-                place(result[position], HOST)
-            return result
-
-    return intercept
-
-
-@functools.cache
-def register() -> None:
-    """Once in a process. Nothing is intercepted until a thread includes the keys."""
-    KERNELS.claim(_intercept_foreign)
-    COMPOSITES.claim(None)
-    ruled = ruling.for_operators().keys()
-    # A view shares its storage's tag, so it can pass. detach must, or nn.Parameter fails.
-    views = {overload for name in _VIEWS.split() for overload in dispatcher.overloads_of(name)}
-    passing = dispatcher.composites() | (views - ruled)
-    # The fallback will not do for these: torch cannot call one in Python while it runs a FakeTensor's kernel.
-    for name in dispatcher.operators_in("aten"):
-        KERNELS.register(name, None if name in passing else _interceptor(functools.partial(_describe, name)))
-    for name in dispatcher.operators_in("prims"):
-        KERNELS.register(name, None, namespace="prims")
-    for name in dispatcher.composites() & ruled:
-        COMPOSITES.register(name, _composite_with_rules(name))

@@ -23,7 +23,7 @@ def _by_target() -> dict[str, list[Rule]]:
 @functools.cache
 def for_operators() -> dict[str, list[Rule]]:
     """By ATen overload. An operator that this release lacks is left out."""
-    rules = defaultdict(list)
+    rules: dict[str, list[Rule]] = defaultdict(list)
     for target, entries in _by_target().items():
         for overload in dispatcher.overloads_of(target):
             rules[overload] += entries
@@ -32,7 +32,7 @@ def for_operators() -> dict[str, list[Rule]]:
 
 @functools.cache
 def for_functions() -> dict[object, list[Rule]]:
-    rules = defaultdict(list)
+    rules: dict[object, list[Rule]] = defaultdict(list)
     for target, entries in _by_target().items():
         if target.startswith("torch."):
             rules[pkgutil.resolve_name(target)] += entries

@@ -51,9 +51,15 @@ class _Properties:
 
 
 def _device_count() -> int:
-    """One for each process that the launcher started here. More would make libraries use DataParallel."""
+    """No more than the program is known to want, since a second device makes libraries use DataParallel."""
     launched = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(int(launched) if launched.isdecimal() else 1, gpu.selection.device + 1)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip(",").split(",")
+    return max(int(launched) if launched.isdecimal() else 1, len(visible), gpu.selection.device + 1)
+
+
+def _generator_count() -> int:
+    """Seeding must also reach a device that the program used by its index alone."""
+    return max(_device_count(), max(generators.defaults.keys(), default=0) + 1)
 
 
 def _exchange_device(index: int) -> int:
@@ -83,6 +89,10 @@ def _set_sync_debug_mode(mode: int) -> None:
 def _sleep(cycles: int) -> None:
     gpu.uses += 1
     gpu.launch("spin_kernel", device_us=cycles / _CYCLES_PER_US)
+
+
+def _making(stand_in: type) -> object:
+    return staticmethod(lambda cls, *args, **kwargs: stand_in(*args, **kwargs))
 
 
 def _returning(value: Any) -> Callable[..., Any]:
@@ -152,6 +162,8 @@ def install(patches: Patches, gpu_name: str | None) -> None:
         return _Properties(f"Simulated {gpu_name or 'GPU'}", uuid.UUID(int=index))
 
     patches.add(torch._C, **_C_FUNCTIONS)
+    for real, stand_in in ((torch.cuda.Stream, streams.Stream), (torch.cuda.Event, streams.Event)):
+        patches.set(real, __new__=_making(stand_in))  # for those who imported the class by name
     patches.set(
         torch.cuda,
         _initialized=True,
@@ -169,6 +181,7 @@ def install(patches: Patches, gpu_name: str | None) -> None:
         **constructors.LEGACY_TYPES,
     )
     patches.add(torch.cuda, _get_device_properties=properties)
+    patches.set(torch.cuda.random, device_count=_generator_count)
     patches.set(torch.cuda.streams, Stream=streams.Stream, Event=streams.Event)
     patches.set(torch.cuda.graphs, _cuda_isCurrentStreamCapturing=_returning(False))
     patches.set(torch.cuda.nvtx, _nvtx=_NVTX)

@@ -1,11 +1,14 @@
 """Storages that know their place, which `torch.save`, `torch.load` and `copy.deepcopy` go by."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from syncbench._record.events import Kind
 from syncbench._sim.gpu import gpu
+from syncbench._sim.internals import functions_unseen
 from syncbench._sim.patching import Patches
 from syncbench._sim.placement import HOST, as_device, place_storage, storage_placement
 
@@ -14,7 +17,7 @@ _Base: Any = torch._C.StorageBase
 
 def _device(storage: torch.UntypedStorage) -> torch.device:
     placement = storage_placement(storage)
-    return _Base.device.__get__(storage) if placement == HOST else as_device(placement)  # type: ignore[no-any-return]
+    return _Base.device.__get__(storage) if placement == HOST else as_device(placement)
 
 
 def _new(cls: type, *args: Any, device: Any = None, **kwargs: Any) -> Any:
@@ -32,6 +35,22 @@ def _empty_like(new: Callable[..., Any], storage: torch.UntypedStorage) -> Any:
     return result
 
 
+def _file_copy(kind: Kind, copy: Callable[..., Any], storage: torch.UntypedStorage, *args: Any) -> Any:
+    """The format of `pickle` moves a storage's bytes in C++, by way of the host."""
+    if storage_placement(storage) != HOST and storage.nbytes():
+        gpu.wait(kind, "aten::copy_", nbytes=storage.nbytes())
+    return copy(storage, *args)
+
+
+def _pickle(reduce: Callable[..., Any], tensor: torch.Tensor, *args: Any) -> Any:
+    with functions_unseen():
+        gpu.host_reads((tensor,))
+    return reduce(tensor, *args)
+
+
 def install(patches: Patches) -> None:
+    patches.wrap(torch.Tensor, "_reduce_ex_internal", _pickle)
     patches.set(torch.UntypedStorage, device=property(_device), __new__=staticmethod(_new))
     patches.wrap(torch.UntypedStorage, "new", _empty_like)
+    patches.wrap(torch.UntypedStorage, "_write_file", functools.partial(_file_copy, "download"))
+    patches.wrap(torch.UntypedStorage, "_set_from_file", functools.partial(_file_copy, "upload"))

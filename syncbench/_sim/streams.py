@@ -15,8 +15,9 @@ TIMES_NOTE = (
     "Times that the program measures or prints are those of the CPU under the simulator, not GPU times."
 )
 CUDA_DEVICE_TYPE = 1
-_HostStream, _HostEvent = torch.Stream, torch.Event
-_stream_ids = itertools.count(1)
+_HostStream = torch.Stream
+_HostEvent = torch.Event
+_stream_ids = itertools.cycle(range(1, 33))  # torch too hands out a pool of 32 in turn
 _event_ids = itertools.count(1)
 
 

@@ -22,7 +22,17 @@ _set = Function(TensorBase.__setitem__, writes_first=True)
 
 
 def _get_item(tensor: Tensor, index: Any) -> Any:
+    if _makes_view(index):  # the commonest case, and one that needs nothing from us
+        return TensorBase.__getitem__(tensor, index)
     return _get((tensor, _with_tensors(index, tensor)), {})
+
+
+def _makes_view(index: object) -> bool:
+    if type(index) is tuple:
+        return all(map(_makes_view, index))
+    if type(index) is slice:
+        return _makes_view((index.start, index.stop, index.step))
+    return type(index) is int or index is None or index is ...
 
 
 def _set_item(tensor: Tensor, index: Any, value: Any) -> None:

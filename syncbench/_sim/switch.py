@@ -13,31 +13,33 @@ from syncbench._capture.session import Session
 from syncbench._sim import (
     autocast,
     crossings,
+    detours,
     distributed,
     functions,
+    interception,
     libraries,
     limits,
-    operators,
     runtime,
     storages,
     threads,
 )
 from syncbench._sim.gpu import gpu
+from syncbench._sim.mode import MODE
 from syncbench._sim.patching import Patches
 from syncbench._sim.rules import CHECKED_RELEASES
 
 
 @contextmanager
 def switched_on(session: Session, gpu_name: str | None, release: str) -> Iterator[None]:
-    operators.register()
+    interception.register()
     autocast.register()
     with ExitStack() as undo:
         undo.callback(threads.follow_gpu_in_all_threads)
-        undo.enter_context(functions.handling())
+        undo.callback(MODE.handlers.clear)
         undo.enter_context(gpu.reporting_to(session))
         patches = Patches(undo)
         runtime.install(patches, gpu_name)
-        for part in (autocast, crossings, distributed, libraries, limits, storages):
+        for part in (autocast, crossings, detours, distributed, functions, libraries, limits, storages):
             part.install(patches)
         undo.enter_context(threads.following_new_threads())
         threads.follow_gpu_in_all_threads()

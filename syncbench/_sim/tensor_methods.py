@@ -1,11 +1,13 @@
 """The methods of a tensor that tell or change its place, or that read its memory with no operator."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from syncbench._sim.dispatcher import KERNELS
 from syncbench._sim.gpu import gpu
 from syncbench._sim.internals import TensorBase, parse_to
 from syncbench._sim.moves import move
@@ -86,6 +88,20 @@ def _type(tensor: Tensor, dtype: Any = None, non_blocking: bool = False, **optio
     return move(tensor, destination, dtype=dtype, non_blocking=non_blocking, **options)
 
 
+def _read_scalar(read: Callable[[Tensor], Any], tensor: Tensor) -> Any:
+    is_on_device = placement_of(tensor) != HOST
+    if not is_on_device:
+        gpu.host_reads((tensor,))
+    # On the host this saves time, since optimizers read their step counts. On the device it brings to
+    # light the reads of `torch.Tensor([loss, ...])`, which switches our key off.
+    was_excluded = KERNELS.is_excluded()
+    KERNELS.set_excluded(not is_on_device)
+    try:
+        return read(tensor)
+    finally:
+        KERNELS.set_excluded(was_excluded)
+
+
 def _tolist(tensor: Tensor) -> Any:
     if not on_device(tensor):
         gpu.host_reads((tensor,))
@@ -135,6 +151,7 @@ def _set_grad(tensor: Tensor, gradient: Tensor | None) -> None:
     TensorBase.grad.__set__(tensor, gradient)
 
 
+_SCALAR_READS = (TensorBase.item, TensorBase.__float__, TensorBase.__int__, TensorBase.__index__)
 REPLACEMENTS: dict[object, Callable[..., Any]] = {
     TensorBase.device.__get__: _device,
     TensorBase.is_cuda.__get__: on_device,
@@ -149,6 +166,7 @@ REPLACEMENTS: dict[object, Callable[..., Any]] = {
     TensorBase.cpu: _cpu,
     TensorBase.type_as: _type_as,
     TensorBase.type: _type,
+    **{read: functools.partial(_read_scalar, read) for read in _SCALAR_READS},
     TensorBase.tolist: _tolist,
     TensorBase.numpy: _numpy,
     TensorBase.is_pinned: _is_pinned,

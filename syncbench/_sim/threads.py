@@ -50,10 +50,13 @@ def _hook_other_threads() -> None:
         _hook_other_threads_through_c()
 
 
-@ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object, ctypes.c_int, ctypes.c_void_p)
-def _c_hook(_: object, frame: FrameType, event: int, argument: object) -> int:
+def _hook_with_status(_: object, frame: FrameType, event: int, argument: object) -> int:
     _hook(frame, event, argument)
     return 0
+
+
+_CHook = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object, ctypes.c_int, ctypes.c_void_p)
+_c_hook = _CHook(_hook_with_status)
 
 
 def _hook_other_threads_through_c() -> None:
@@ -66,7 +69,7 @@ def _hook_other_threads_through_c() -> None:
     interpreter, own = function("PyInterpreterState_Get", pointer)(), function("PyThreadState_Get", pointer)()
     first = map(function("PyInterpreterState_ThreadHead", pointer, pointer), [interpreter])
     following = function("PyThreadState_Next", pointer, pointer, pointer)  # it ignores the second argument
-    set_profile = function("_PyEval_SetProfile", ctypes.c_int, pointer, type(_c_hook), pointer)
+    set_profile = function("_PyEval_SetProfile", ctypes.c_int, pointer, _CHook, pointer)
     # Built from iterators so that no bytecode runs during the walk: no thread can end and free its state.
     states = itertools.takewhile(
         bool, itertools.accumulate(itertools.chain(first, itertools.repeat(0)), following)

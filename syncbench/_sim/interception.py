@@ -1,0 +1,92 @@
+"""Routing every operator of the dispatcher to the simulator."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from syncbench._sim import dispatcher, ruling
+from syncbench._sim.context import changed, thread
+from syncbench._sim.dispatcher import COMPOSITES, KERNELS
+from syncbench._sim.gpu import gpu
+from syncbench._sim.internals import Operator, functions_unseen
+from syncbench._sim.operators import Args, Copy, Foreign, Kernel, Kwargs, ToCopy, first_device
+from syncbench._sim.placement import HOST, place
+
+_VIEWS = """
+    _conj _indices _neg_view _reshape_alias _unsafe_view _values alias as_strided ccol_indices col_indices
+    crow_indices detach diagonal expand indices lift_fresh permute row_indices select slice split
+    split_with_sizes squeeze t transpose unbind unfold unsafe_split unsqueeze values view view_as_complex
+    view_as_real
+"""
+_SPECIAL = {"copy_": Copy, "_to_copy": ToCopy}
+
+
+def _interceptor(describe: Callable[[], Kernel]) -> Callable[..., Any]:
+    """Describing thousands of operators would be slow, so each waits for its first call."""
+    kernel: Callable[[Args, Kwargs], Any] | None = None
+    set_excluded = KERNELS.set_excluded
+
+    def intercept(*args: Any, **kwargs: Any) -> Any:
+        nonlocal kernel
+        kernel = kernel or describe().__call__
+        with functions_unseen():
+            set_excluded(True)
+            try:
+                return kernel(args, kwargs)
+            finally:
+                set_excluded(False)
+
+    return intercept
+
+
+def _describe(name: str) -> Kernel:
+    return _SPECIAL.get(name, Kernel)(dispatcher.operator_named(name))
+
+
+@functools.lru_cache(maxsize=1024)
+def _foreign_interceptor(operator: Operator) -> Callable[..., Any]:
+    return _interceptor(functools.partial(Foreign, operator))
+
+
+def _intercept_foreign(operator: Operator, /, *args: Any, **kwargs: Any) -> Any:
+    return _foreign_interceptor(operator)(*args, **kwargs)
+
+
+def _composite_with_rules(name: str) -> Callable[..., Any]:
+    kernel = Kernel(dispatcher.operator_named(name))
+
+    def intercept(*args: Any, **kwargs: Any) -> Any:
+        with functions_unseen(), COMPOSITES.excluded():
+            hides = False
+            if kernel.restore_numbers:
+                args = tuple(kernel.restore_numbers(args))
+            if gpu.is_on and first_device((*args, *kwargs.values())) not in (None, HOST):
+                with KERNELS.excluded(), torch.no_grad():
+                    hides = ruling.apply(kernel.rules, kernel.qualified_name, kernel.call(args, kwargs))
+            with changed(hidden=hides or thread.call.hidden):
+                result = kernel.run_sealed(*args, **kwargs)
+            for position in kernel.host_results:
+                place(result[position], HOST)
+            return result
+
+    return intercept
+
+
+@functools.cache
+def register() -> None:
+    """Once in a process. Nothing is intercepted until a thread includes the keys."""
+    KERNELS.claim(_intercept_foreign)
+    COMPOSITES.claim(None)
+    ruled = ruling.for_operators().keys()
+    # A view shares its storage's tag, so it can pass. detach must, or nn.Parameter fails.
+    views = {overload for name in _VIEWS.split() for overload in dispatcher.overloads_of(name)}
+    passing = dispatcher.composites() | (views - ruled)
+    # The fallback will not do for these: torch cannot call one in Python while it runs a FakeTensor's kernel.
+    for name in dispatcher.operators_in("aten"):
+        KERNELS.register(name, None if name in passing else _interceptor(functools.partial(_describe, name)))
+    for name in dispatcher.operators_in("prims"):
+        KERNELS.register(name, None, namespace="prims")
+    for name in dispatcher.composites() & ruled:
+        COMPOSITES.register(name, _composite_with_rules(name))

@@ -1,0 +1,155 @@
+"""The simulator reaches every thread, and leaves torch as it found it."""
+
+import contextlib
+import gc
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
+
+import pytest
+import torch
+
+import syncbench
+from syncbench._capture import backends
+from syncbench._errors import UsageError
+from tests.sim.observe import kinds
+
+
+def thread_state():
+    keys = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
+    return repr(keys), torch._C._len_torch_function_stack(), sys.getprofile()
+
+
+def torch_state():
+    """Every attribute of torch's modules and of the classes in them, by identity."""
+    modules = [module for name, module in sys.modules.items() if name.partition(".")[0] == "torch"]
+    modules = [module for module in modules if issubclass(type(module), ModuleType)]
+    classes = {
+        value for module in modules for value in vars(module).values() if issubclass(type(value), type)
+    }
+    classes.remove(torch.utils.hooks.RemovableHandle)  # it counts the hooks ever registered
+    return {(owner, name, id(value)) for owner in (*modules, *classes) for name, value in vars(owner).items()}
+
+
+def process_state():
+    return thread_state(), threading.getprofile(), list(sys.meta_path), dict(os.environ)
+
+
+def stay(fails=False):
+    with contextlib.suppress(ZeroDivisionError), syncbench.backend("sim"), syncbench.watch():
+        x = torch.randn(2, 2, device="cuda", requires_grad=True)
+        with torch.autocast("cuda"):
+            (x @ x).prod().backward()
+        x.to("cpu", non_blocking=True)
+        if fails:
+            raise ZeroDivisionError
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_torch_is_left_as_it_was(fails):
+    stay()  # torch imports some modules on first use
+    attributes, process = torch_state(), process_state()
+    stay(fails)
+    changed = torch_state() ^ attributes
+    assert not changed
+    assert process_state() == process
+    assert torch.UntypedStorage(4).device.type == "cpu"
+
+
+def test_a_thousand_stays_leave_no_memory_behind():
+    def blocks():
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    for _ in range(20):
+        stay()
+    before = blocks()
+    for index in range(1000):
+        stay(fails=index % 2)
+    assert blocks() - before < 500  # one leaked object for each stay would make it 1,000
+
+
+def test_a_tensor_that_outlives_the_backend_is_on_the_device_again_in_the_next():
+    with syncbench.backend("sim"):
+        x, stream = torch.ones(2, device="cuda"), torch.cuda.Stream()
+    assert x.numpy().tolist() == [1, 1]
+    with syncbench.backend("sim"):
+        assert kinds(lambda: (x.sum().item(), stream.synchronize())) == ["read", "explicit"]
+
+
+def test_a_seed_set_before_the_backend_holds_on_the_device():
+    def draw(seed):
+        torch.manual_seed(seed)
+        with syncbench.backend("sim"):
+            return torch.rand(4, device="cuda").tolist()
+
+    assert draw(1) == draw(1) != draw(2)
+
+
+@pytest.mark.parametrize("starts_first", [True, False], ids=["existing thread", "new thread"])
+def test_other_threads_follow(starts_first):
+    with ThreadPoolExecutor(1) as pool:
+        if starts_first:
+            pool.submit(int).result()
+        for _ in range(2):
+            with syncbench.backend("sim"):
+                x = torch.ones(2, device="cuda")
+                assert kinds(lambda x=x: pool.submit(lambda: (x + 1).sum().item()).result()) == ["read"]
+            assert pool.submit(thread_state).result()[:2] == thread_state()[:2]
+        assert pool.submit(sys.getprofile).result() is None
+
+
+def test_a_thread_that_is_busy_throughout_is_not_disturbed():
+    stop = threading.Event()
+
+    def work():
+        x = torch.ones(4, requires_grad=True)
+        while not stop.is_set():
+            torch.nn.functional.relu(x * 2).sum().backward()
+        return thread_state()[:2]
+
+    with ThreadPoolExecutor(1) as pool:
+        worker = pool.submit(work)
+        try:
+            for _ in range(30):
+                stay()
+        finally:
+            stop.set()
+        assert worker.result() == thread_state()[:2]
+
+
+def test_a_default_device_may_begin_and_end_on_either_side():
+    with torch.device("meta"), syncbench.backend("sim"):
+        assert (torch.ones(1).is_meta, torch.ones(1, device="cuda").is_cuda) == (True, True)
+    with syncbench.backend("sim"):
+        torch.set_default_device("meta")
+    torch.set_default_device(None)
+    assert torch._C._len_torch_function_stack() == 0
+
+
+def test_an_old_torch_is_refused(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.12.1+cpu")
+    with pytest.raises(UsageError, match=r"needs torch 2\.13 or newer, and this is 2\.12\.1"):
+        stay()
+
+
+@pytest.mark.filterwarnings("ignore:syncbench")
+def test_an_unchecked_release_is_noted(monkeypatch):
+    stay()
+    monkeypatch.setattr(torch, "__version__", "2.99.0a0+git1")
+    with backends.running("sim") as backend:
+        (note,) = backend.session.notes
+    assert "not on 2.99.0a0" in note
+
+
+@pytest.mark.libraries
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_library_does_not_keep_its_belief_in_the_gpu():
+    from transformers.utils import is_torch_cuda_available
+
+    assert not is_torch_cuda_available()
+    with syncbench.backend("sim"):
+        assert is_torch_cuda_available()
+    assert not is_torch_cuda_available()
