@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from syncbench._errors import UsageError
@@ -30,8 +30,16 @@ class GitError(UsageError):
 @dataclass(frozen=True)
 class Revision:
     commit: str
-    label: str
+    short_commit: str
     is_working_tree: bool = False
+    is_edited: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.short_commit} + uncommitted changes" if self.is_edited else self.short_commit
+
+    def edited(self) -> "Revision":
+        return replace(self, is_edited=True)
 
 
 @dataclass(frozen=True)
@@ -49,9 +57,8 @@ class Repository:
         """`name` is anything that git knows, "." for the working tree, or "A...[B]" for a merge base."""
         if name == WORKING_TREE:
             head = self.resolve("HEAD")
-            working_tree = Revision(head.commit, head.label, is_working_tree=True)
-            suffix = " + uncommitted changes" if self.changed_files(head, working_tree) else ""
-            return Revision(head.commit, head.label + suffix, is_working_tree=True)
+            working_tree = replace(head, is_working_tree=True)
+            return working_tree.edited() if self.changed_files(head, working_tree) else working_tree
         if "..." in name:
             tips = [self._commit(tip or "HEAD") for tip in name.split("...", 1)]
             try:

@@ -60,6 +60,8 @@ def compare_revisions(before: str, after: str, job: Job) -> Result:
         )
         if not (changed or new_modules):
             raise nothing_differs
+        if new_modules:
+            old, new = (side.edited() if side.is_working_tree else side for side in (old, new))
         sandbox = Sandbox(repository, local, scratch)
         runs, opened = _Sides(job, sandbox, local, changed | new_modules).compare(old, new)
         if not (changed or opened & new_modules or runs[-1].partial):
@@ -198,7 +200,7 @@ def _checks(before: _Outcome, after: _Outcome, again: _Outcome | None) -> list[C
 def _confirm_command(
     repository: Repository, old: Revision, new: Revision, job: Job, command: list[str]
 ) -> str:
-    sides = [side.label if side.label.isalnum() else WORKING_TREE for side in (old, new)]
+    sides = [WORKING_TREE if side.is_edited else side.label for side in (old, new)]
     words = ["syncbench", "compare", *sides, "--backend", "cuda"]
     words += [word for path in job.same for word in ("--same", redact_source(str(path)))]
     words += ["--max-updates", str(job.max_updates)] if job.max_updates else []

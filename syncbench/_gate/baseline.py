@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -68,8 +68,8 @@ class Baseline(_Strict, kw_only=True):
     runs: dict[str, RunBaseline]
 
 
-class _Header(msgspec.Struct):
-    syncbench_baseline: int
+_Header: Any = msgspec.defstruct("Baseline", [("syncbench_baseline", int)])
+"""Only the format's number, which a newer file still has. Errors call it by the name "Baseline"."""
 
 
 def empty() -> Baseline:

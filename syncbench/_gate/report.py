@@ -119,7 +119,7 @@ def _notes(verdict: Verdict, baseline: Baseline) -> Iterator[str]:
     if verdict.unchecked:
         yield f"The baseline had runs that did not run this time: {listed(verdict.unchecked)}."
     for each in verdict.runs:
-        yield from each.run.notes
+        yield from (note for note in each.run.notes if not note.startswith("Times "))  # the gate shows none
 
 
 def _next_steps(verdict: Verdict) -> Iterator[Line]:

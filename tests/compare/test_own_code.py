@@ -133,7 +133,9 @@ def test_an_untracked_module_of_a_package_belongs_to_the_working_tree(project):
     fallback = "try:\n    from lib.fast import VERSION\nexcept ImportError:\n    VERSION = 'old'"
     project.commit({"lib/__init__.py": "", "lib/core.py": fallback})
     project.write({"lib/fast.py": "VERSION = 'new'", "run.py": REPORTS_ITS_LIBRARY})
-    assert_saw(compare(), "old", "new")
+    result = compare()
+    assert_saw(result, "old", "new")
+    assert result.runs[1].revision.endswith(" + uncommitted changes")
 
 
 def test_a_module_that_became_an_untracked_package_does_not_shadow_the_old_one(project):

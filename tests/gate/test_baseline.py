@@ -48,6 +48,7 @@ def edited(old, new):
         (edited('"syncbench_baseline": 1', '"syncbench_baseline": 2, "novel": 1'), "upgrade syncbench"),
         (edited('"per_step": 2', '"per_stop": 2'), "per_stop"),
         (edited('"per_step": 2', '"per_step": -2'), "per_step"),
+        (edited('"syncbench_baseline": 1', '"syncbench_baseline": "1"'), "not a valid baseline"),
         (edited('"not ours"', '" "'), "needs a path and a reason"),
         (edited("save(model)", "model.cuda()"), "twice"),
     ],

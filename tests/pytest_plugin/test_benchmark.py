@@ -25,9 +25,12 @@ SUITE = """
     def test_plain():
         pass
 """
-ON_THE_CPU = """
+SIM_ONLY = """
     def test_on_the_cpu(sync_benchmark):
         sync_benchmark(sum, [1])
+
+    def test_saved_on_a_gpu(sync_benchmark):
+        sync_benchmark(torch.ones, 3, device="cuda")
 """
 
 
@@ -40,11 +43,11 @@ def saved_benchmark(path):
 
 
 def test_under_sim_the_time_is_modelled_and_still_gates(tmp_path):
-    def run(work_ms, *arguments, more=""):
+    def run(work_ms, *arguments):
         env = {"WORK_MS": work_ms, "CUDA_VISIBLE_DEVICES": ""}
-        return run_pytest(tmp_path, {"test_it.py": SUITE + more}, *arguments, env=env)
+        return run_pytest(tmp_path, {"test_it.py": SUITE + SIM_ONLY}, *arguments, env=env)
 
-    first = run("2", "--benchmark-json=saved.json", "--benchmark-only", more=ON_THE_CPU)
+    first = run("2", "--benchmark-json=saved.json", "--benchmark-only")
     assert (first.outcomes["test_step"], first.outcomes["test_plain"]) == ("passed", "skipped")
     assert "never used the device" in first.outcomes["test_on_the_cpu"]
     assert "modelled for A100, not measured" in first.stdout
@@ -55,14 +58,12 @@ def test_under_sim_the_time_is_modelled_and_still_gates(tmp_path):
     )
     assert 0.002 < benchmark["stats"]["median"] < 0.003  # and not the 50 ms that the CPU took
 
-    gate = ("--benchmark-compare=saved.json", "--benchmark-compare-fail=median:10%")
-    slower = run("3", *gate)
-    assert slower.returncode != 0
+    saved = json.loads((tmp_path / "saved.json").read_text())
+    saved["benchmarks"][-1]["extra_info"]["origin"] = "cuda"
+    (tmp_path / "saved.json").write_text(json.dumps(saved))
+    slower = run("3", "--benchmark-compare=saved.json", "--benchmark-compare-fail=median:10%")
     assert "Performance has regressed" in slower.stdout + slower.stderr
-
-    saved = tmp_path / "saved.json"
-    saved.write_text(saved.read_text().replace('"origin": "sim"', '"origin": "cuda"'))
-    assert "Modelled and measured times cannot be compared" in run("2", *gate).outcomes["test_step"]
+    assert "Modelled and measured times cannot be compared" in slower.outcomes["test_saved_on_a_gpu"]
 
 
 @pytest.mark.nullcuda

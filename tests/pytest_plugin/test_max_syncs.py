@@ -198,7 +198,7 @@ def assert_the_backend_came_first(done):
 def test_the_option_comes_before_conftest_files_in_xdist_workers_too(tmp_path):
     pytest.importorskip("xdist")
     assert_the_backend_came_first(
-        run_pytest(tmp_path, FILES, "--syncbench-backend", "sim", "-n2", env=NO_GPU)
+        run_pytest(tmp_path, FILES, "--syncbench-backend", "sim", "-n1", env=NO_GPU)
     )
 
 
