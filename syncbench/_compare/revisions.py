@@ -171,11 +171,20 @@ class _Sides:
             )
             raise UsageError(f"{self._name}: {cause}")
         if not self._changed_among(opened):
+            self._refuse_a_twin()
             files = counted(len(self.changed), "file")
             yield f"The sides differ in {files}, of which the program opened none."
         if compiled := sorted(name for name in self.changed if name.endswith(_COMPILED_SOURCES)):
             names = listed(compiled, most=3)
             yield f"Nothing was rebuilt, though the sides differ in {names}: both use your built extensions."
+
+    def _refuse_a_twin(self) -> None:
+        """The last line of defence, for a copy of the library that no import could be steered away from."""
+        changed = {Path(name).parts[-2:]: name for name in self.changed}
+        for twin in sorted(self.sandbox.log()["elsewhere"]):
+            if name := changed.get(Path(twin).parts[-2:]):
+                cause = f"the program ran {redact_source(twin)} in its place, so both sides ran the same code"
+                raise UsageError(f"{name}: {cause}; install the checkout with `pip install --editable`")
 
     def _changed_among(self, files: set[str]) -> list[str]:
         """A changed submodule stands for all its files."""

@@ -99,19 +99,16 @@ class Sandbox:
         path = PurePosixPath(file)
         packages = (folder / "__init__.py" for folder in reversed(path.parents[:-1]))
         for entry in (*packages, path):
-            name, home = (
-                (entry.parent.name, entry.parent.parent)
-                if entry.stem == "__init__"
-                else (entry.stem, entry.parent)
-            )
+            module = entry.parent if entry.stem == "__init__" else entry
+            name, home = module.stem, module.parent
             if entry.suffix == ".py" and (self.root / entry).is_file():
                 is_project = any((self.root / home / each).exists() for each in _PROJECT_FILES)
                 return (name, str(self.root / entry)) if home.name in ("", "src") or is_project else None
         return None
 
     def log(self) -> defaultdict[str, set[str]]:
-        """The files that the last run opened in its "own" copy and in the "checkout", and the installed
-        packages that were "replaced" by the copy's."""
+        """The files that the last run opened in its "own" copy, in the "checkout" and "elsewhere", and
+        the installed packages that were "replaced" by the copy's."""
         entries = defaultdict(set)
         for line in self._log.read_text().splitlines():
             with suppress(ValueError):  # a process was killed in mid-line

@@ -165,6 +165,15 @@ def test_reading_a_changed_file_from_the_checkout_is_refused(project):
         compare()
 
 
+def test_a_copy_that_imports_cannot_be_steered_away_from_is_refused(project, tmp_path):
+    project.commit(library("old", folder="deep/down"))
+    project.write({**library("new", folder="deep/down"), "run.py": REPORTS_ITS_LIBRARY})
+    python, site_packages = environment(tmp_path / "env")
+    shutil.copytree(project.root / "deep/down/lib", site_packages / "lib")
+    with pytest.raises(UsageError, match=r"deep/down/lib/core\.py: the program ran .* in its place"):
+        compare("HEAD", ".", python, "run.py")
+
+
 def test_a_command_that_never_enters_the_repository_is_refused(project, tmp_path):
     project.commit(library("old"))
     project.write(library("new"))

@@ -24,6 +24,10 @@ def _is_inside(path: str, folder: str) -> bool:
     return (path + os.sep).startswith(os.path.join(folder, ""))
 
 
+def _is_standard(path: str) -> bool:
+    return _is_inside(path, _STANDARD_LIBRARY) and "-packages" not in path
+
+
 class _Redirector:
     """Corrects the other finders' answers, so it needs to know no style of editable install."""
 
@@ -89,8 +93,9 @@ class _Redirector:
     def _is_stale_twin(self, origin: str, own: str) -> bool:
         """Whether `origin` is another copy of the module at `own`, as `pip install .` leaves."""
         real = os.path.realpath(origin)
-        is_standard = _is_inside(real, _STANDARD_LIBRARY) and "-packages" not in real
-        if is_standard or _is_inside(real, self._copy) or os.path.basename(real) != os.path.basename(own):
+        if _is_standard(real) or _is_inside(real, self._copy):
+            return False
+        if os.path.basename(real) != os.path.basename(own):
             return False
         if os.path.basename(own) != "__init__.py":
             return True
@@ -112,6 +117,8 @@ class _Redirector:
                 self._write("own", os.path.relpath(path, self._copy))
             elif self._is_checkouts(path):
                 self._write("checkout", os.path.relpath(path, self._checkout))
+            elif path.endswith(".py") and not _is_standard(path):
+                self._write("elsewhere", path)
 
     def _write(self, what: str, name: str) -> None:
         with open(self._log, "a", encoding="ascii") as log:
