@@ -42,7 +42,10 @@ def explained(run: Run) -> str:
     if run.source == "sim":
         return "sim: no GPU ran this. Counts are predicted from CUDA's rules, and any times are modelled."
     where = "on a GPU" if run.source == "cuda" else "in a saved trace"
-    return f"{run.source}: counts were observed {where}, and any times were measured."
+    said = f"{run.source}: counts were observed {where}, and any times were measured."
+    if run.source == "cuda":
+        said += " Waits inside libraries such as cuDNN, Thrust and NCCL show only in a trace."
+    return said
 
 
 def _of_each(runs: Sequence[Run], origin: Callable[[Run], str]) -> str:

@@ -59,11 +59,8 @@ def _spelled(outcome: Outcome) -> Line:
 
 
 def _environment(findings: Findings) -> list[Line]:
-    lines: list[Line] = [
-        [
-            f"{findings.gpu}, torch {findings.torch}, runtime {findings.runtime}, syncbench {findings.syncbench}"
-        ]
-    ]
+    versions = f"torch {findings.torch}, runtime {findings.runtime}, syncbench {findings.syncbench}"
+    lines: list[Line] = [[f"{findings.gpu}, {versions}"]]
     if not findings.simulator_ran_here:
         saved = f"the predictions are those that it saved on torch {findings.simulator_torch}"
         lines.append([f"The simulator cannot run here, so {saved}. Releases may differ in their syncs."])

@@ -43,6 +43,7 @@ class Kernel:
         self.restore_numbers = dispatcher.number_restorer(operator)
         self.written = {a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write}
         self.returns_new = any(result.alias_info is None for result in schema.returns)
+        self.returns_new |= self.overload == "aten::set_"  # it gives the tensor a new, empty storage
         self.takes_device = "device" in self.parameters
         self.draws = "generator" in self.parameters or torch.Tag.nondeterministic_seeded in operator.tags
         self.is_slow_in_half = self.name in precision.SLOW_IN_HALF
@@ -69,7 +70,9 @@ class Kernel:
             if (position := self.parameters["device"][0]) < len(args):
                 kwargs.update(zip(list(self.parameters)[position:], args[position:], strict=False))
                 args = args[:position]
-            placement = self._destination(placement, kwargs)
+            source, placement = placement, self._destination(placement, kwargs)
+            if placement == HOST and source not in (None, HOST) and self.is_open:
+                return self.run_looking_inside(HOST, False, args, kwargs)  # as linspace reads its ends
         if placement is None or placement == HOST:
             return self._run_on_host(args, kwargs)
         gpu.uses += 1
@@ -78,6 +81,8 @@ class Kernel:
         # CUDA too falls back to a loop when the tensors of a foreach operator are not all in one place.
         if (self.is_open or (self.is_foreach and context.mixed)) and _are_plain(args):
             result = self.run_looking_inside(placement, hides, args, kwargs)
+            if self.name == "index_put":  # a copy of the first argument, wherever that is
+                return result
         else:
             if context.mixed:
                 self._refuse_mixed(placement, self.call(args, kwargs))
@@ -146,6 +151,8 @@ class Kernel:
         try:
             return self.run_sealed(*args, **kwargs)
         except RuntimeError as error:
+            if isinstance(error, NotImplementedError) and "from the 'CPU' backend" in str(error):
+                limits.refuse(f"{self.overload}, for which torch has no CPU kernel")
             if not precision.is_missing_kernel(self.name, error, args):
                 raise
         return precision.run_widened(self.name, self.run_sealed, args, kwargs)
@@ -198,7 +205,7 @@ class ToCopy(Kernel):
 
 
 class Foreign(Kernel):
-    """An operator from outside ATen: a collective, a range of the profiler, or a library's own."""
+    """An operator from outside ATen: a collective, or a library's own."""
 
     def __init__(self, operator: Operator) -> None:
         super().__init__(operator)
@@ -209,9 +216,7 @@ class Foreign(Kernel):
         self._is_unseen = dispatcher.has_kernel(name, "CUDA") and not is_python
         self._cannot_run = kernel is None
         self.run_open = lambda *args, **kwargs: torch.overrides.redispatch_function(kernel, (), args, kwargs)
-        self.is_open = not name.startswith(("c10d::", "_c10d_", "profiler::")) and (
-            kernel is not None or self._is_unseen
-        )
+        self.is_open = not name.startswith(("c10d::", "_c10d_")) and (kernel is not None or self._is_unseen)
 
     def run_looking_inside(self, placement: int, hides: bool, args: Args, kwargs: Kwargs) -> Any:
         if self._cannot_run:

@@ -4,7 +4,8 @@ torch turns each list or array among the indices into a tensor on the indexed te
 an upload, and makes a list of bools a mask on the device.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -37,12 +38,21 @@ def _makes_view(index: object) -> bool:
 
 def _set_item(tensor: Tensor, index: Any, value: Any) -> None:
     _set((tensor, _with_tensors(index, tensor), value), {})
-    if tensor.requires_grad and torch.is_grad_enabled() and not on_device(value):
-        _zero_on_host(tensor)
+    _note_assigned(tensor, value)
 
 
-def _zero_on_host(tensor: Tensor) -> None:
+def _index_put(
+    put: Function, input: Tensor, indices: Any, values: Tensor, accumulate: bool = False
+) -> Tensor:
+    result: Tensor = put((input, indices, values, accumulate), {})
+    _note_assigned(result, values)
+    return result
+
+
+def _note_assigned(tensor: Tensor, value: Any) -> None:
     """Backward clears the assigned entries with a zero that is where the assigned value was."""
+    if on_device(value) or not (tensor.requires_grad and torch.is_grad_enabled()):
+        return
     written = tensor if tensor._base is None else tensor._base
     if written.grad_fn and (origin := origins.origin_of(written.grad_fn)):
         origin.placement = HOST
@@ -78,4 +88,12 @@ def _as_index(data: Any, placement: int) -> Tensor:
     return index if index.dtype in (torch.bool, torch.uint8) else index.long()
 
 
-REPLACEMENTS = {TensorBase.__getitem__: _get_item, TensorBase.__setitem__: _set_item}
+REPLACEMENTS: dict[object, Callable[..., Any]] = {
+    TensorBase.__getitem__: _get_item,
+    TensorBase.__setitem__: _set_item,
+    **{put: functools.partial(_index_put, Function(put)) for put in (torch.index_put, TensorBase.index_put)},
+    **{
+        put: functools.partial(_index_put, Function(put, writes_first=True))
+        for put in (torch.index_put_, TensorBase.index_put_)
+    },
+}

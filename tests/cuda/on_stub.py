@@ -241,12 +241,13 @@ def test_device_work_launches_a_kernel_and_counts_no_sync(x):
     assert backend.device_uses() > uses
 
 
-def test_the_profiler_pass_saves_named_ranges(x, tmp_path):
+def test_the_profiler_pass_saves_named_ranges(x, tmp_path, capfd):
     with syncbench.watch() as recording, tracing.traced(tmp_path / "trace.json"), tracing.named_range("step"):
         x.neg()
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert {"step", "aten::neg"} <= {event["name"] for event in events}
     assert not recording.syncs
+    assert "USDT" not in capfd.readouterr().err
 
 
 def test_on_request_a_backward_sync_points_to_its_forward_line():

@@ -40,7 +40,8 @@ def _host_indices(call: Call) -> int:
 
 
 def _device_indices(call: Call) -> int:
-    return sum(on_device(index) and not _is_mask(index) and index.numel() > 0 for index in _indices(call))
+    indices = filter(on_device, _indices(call))
+    return sum(bool(index.any() if _is_mask(index) else index.numel()) for index in indices)
 
 
 def _is_scalar_elsewhere(call: Call) -> bool:

@@ -3,7 +3,7 @@
 import torch
 
 from syncbench._sim.placement import on_device, on_host
-from syncbench._sim.rulebook import Call, Hides, Mixes, Refuses, ReturnsOnHost, Rule, Waits
+from syncbench._sim.rulebook import Call, Cautions, Hides, Mixes, Refuses, ReturnsOnHost, Rule, Waits
 
 _MEAN = 1
 
@@ -20,12 +20,6 @@ def _ctc_downloads(call: Call) -> int:
 
 def _ctc_uploads(call: Call) -> int:
     return on_host(call["targets"]) + bool(call["reduction"] == _MEAN)
-
-
-def _loops_over_groups(call: Call) -> bool:
-    """Only Hopper and Blackwell have a kernel for it, and only in bf16."""
-    has_kernel = torch.cuda.get_device_capability()[0] in (9, 10) and call["self"].dtype == torch.bfloat16
-    return call["offs"] is not None and not has_kernel
 
 
 RULES: tuple[Rule, ...] = (
@@ -78,7 +72,11 @@ RULES: tuple[Rule, ...] = (
     Waits(
         "_grouped_mm",
         "read",
-        when=_loops_over_groups,
+        when=lambda call: call["offs"] is not None,
         why="The host fetches the offsets, and multiplies group by group.",
+    ),
+    Cautions(
+        "_grouped_mm",
+        "grouped_mm was counted as on an A100, where it syncs. In bf16 on an H100 or a B200 it does not.",
     ),
 )

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+import torch
+
 from syncbench._sim.placement import on_device, on_host, tensors_in
 from syncbench._sim.rulebook import Call, Hides, Mixes, Refuses, Rule, Waits
 
+_NORMAL_READS_STD = torch.__version__.startswith("2.13.")
 _TWO_DEVICES = "Expected all tensors to be on the same device, but found at least two devices, cuda and cpu!"
 
 
@@ -46,6 +49,13 @@ RULES: tuple[Rule, ...] = (
         "upload",
         times=_on_host("condition self other"),
         why="Unlike arithmetic, it copies a host scalar to the device.",
+    ),
+    Waits(
+        "normal.Tensor_Tensor normal.float_Tensor normal.Tensor_Tensor_out normal.float_Tensor_out",
+        "error_check",
+        when=lambda call: _NORMAL_READS_STD and call["std"].numel(),
+        times=lambda call: 2 if call["out"] is None else 1,
+        why="The smallest deviation must not be negative. Without `out`, that is checked twice.",
     ),
     Waits("bernoulli_.Tensor", "upload", times=_on_host("p"), why="Probabilities on the host are copied."),
     Mixes("bernoulli_.Tensor", "p", why="They are copied to the device."),

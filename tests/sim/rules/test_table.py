@@ -1,0 +1,77 @@
+"""The table itself, and the entries that the stub runtime cannot confirm."""
+
+import pytest
+import torch
+
+import syncbench
+from syncbench._sim import dispatcher
+from syncbench._sim.device_checks import refuses_host_scalars
+from syncbench._sim.rules import RULES
+
+NEW_IN_2_14 = {"linalg_matrix_sqrth", "linalg_polar"}
+
+
+def syncs_of(function):
+    with syncbench.watch() as recording:
+        function()
+    return recording.syncs
+
+
+def test_every_target_exists():
+    targets = {target for rule in RULES for target in rule.targets.split()}
+    nodes = {target for target in targets if target[0].isupper()}
+    assert {target for target in targets - nodes if not dispatcher.overloads_of(target)} <= NEW_IN_2_14
+    assert not {node for node in nodes if not hasattr(torch._C._functions, node)}
+
+
+def test_torchs_table_of_device_checks_is_still_readable():
+    assert refuses_host_scalars("aten::index_select")
+    assert not refuses_host_scalars("aten::add.Tensor")
+
+
+@pytest.mark.parametrize(
+    ("statement", "kinds"),
+    [
+        ("x.sum().item()", ["read"]),
+        ("x[x > 0]", ["shape"]),
+        ("x[[0, 1]]", ["upload"]),
+        ("x[[True, False]]", ["upload", "shape"]),
+        ("x.long().flatten().bincount()", ["shape", "error_check"]),
+        ("torch.linalg.inv(x)", ["error_check"]),
+    ],
+)
+def test_kinds(sim, statement, kinds):
+    names = {"torch": torch, "x": torch.eye(2, device="cuda")}
+    assert [sync.kind for sync in syncs_of(lambda: exec(statement, names))] == kinds
+
+
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+@pytest.mark.parametrize(
+    "index",
+    [
+        [2, 0],
+        [],
+        [[0, 1], [1, 2]],
+        [True, False, True],
+        ([0, 2], slice(1, None)),
+        [slice(None), [1]],
+        range(2),
+    ],
+    ids=str,
+)
+def test_lists_in_brackets_pick_what_they_do_on_the_cpu(index):
+    x = torch.arange(12).reshape(3, 4)
+    expected = x[index]
+    with syncbench.backend("sim"):
+        assert torch.equal(x.cuda()[index].cpu(), expected)
+
+
+def test_integers_can_be_counted_as_on_cuda(sim):
+    counts = torch.tensor([0, 2, 2], dtype=torch.int32, device="cuda").histc(3, 0, 2)
+    assert (counts.tolist(), counts.dtype, counts.is_cuda) == ([1, 0, 2], torch.int32, True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_sparse_tensors_come_with_a_caution(sim):
+    torch.ones(2, device="cuda").to_sparse()
+    assert any("sparse" in note for note in sim.session.notes)
