@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from syncbench._capture import backends
 from syncbench._capture.scopes import Scope
 from syncbench._record.events import Event, StepEnd, Sync, Wait
+from syncbench._secrets import redact_source
 
 
 @dataclass
@@ -53,7 +54,7 @@ def allow(reason: str) -> Scope:
     """
     if not isinstance(reason, str) or not reason.strip():
         raise ValueError('allow() needs a reason, as in allow("the loss is logged once an epoch")')
-    return Scope(forbidden=False, allowed=reason)
+    return Scope(forbidden=False, allowed=redact_source(reason))
 
 
 def step() -> None:

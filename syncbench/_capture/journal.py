@@ -12,7 +12,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from syncbench._record.events import Event, Launch, Source, Sync, Wait
+from syncbench._record.events import Event, Launch, LoopLines, Source, Sync, Wait
 
 SETTINGS_VARIABLE = "SYNCBENCH_PROFILE"
 SUFFIX = ".journal"
@@ -51,6 +51,8 @@ class Status:
     gpu: str | None = None
     used_device: bool = False
     libraries: dict[str, str] = field(default_factory=dict)
+    loops: list[LoopLines] = field(default_factory=list)
+    """Those around the end of a recent step."""
     stopped_at_limit: bool = False
     ended: bool = False
     error: str | None = None

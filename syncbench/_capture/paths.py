@@ -20,7 +20,7 @@ def portable_name(path: Path, package: str | None, working_directory: Path) -> s
     root = _install_root(path) or _package_root(path) or git_root(path.parent)
     if root:
         return path.relative_to(root).as_posix()
-    home = Path(os.path.expanduser("~"))
+    home = Path(os.path.realpath(os.path.expanduser("~")))
     if path.is_relative_to(home) and not working_directory.is_relative_to(home):
         return f"~/{path.relative_to(home).as_posix()}"  # a relative path would spell the home folder
     if path.anchor != working_directory.anchor:  # another drive, on Windows

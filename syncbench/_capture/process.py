@@ -19,8 +19,8 @@ _OUTERMOST_FRAMES = ("<module>", "_run_module_as_main")
 _exit_at_once = os._exit
 
 
-def start() -> None:
-    """Switch the backend on until the process exits."""
+def start(*, is_fork: bool = False) -> None:
+    """Switch the backend on until the process exits. `is_fork` if it was forked before it imported torch."""
     if journal.SETTINGS_VARIABLE not in os.environ or backends.active():
         return
     settings = journal.Settings(**json.loads(os.environ[journal.SETTINGS_VARIABLE]))
@@ -33,6 +33,7 @@ def start() -> None:
         journal.Journal(Path(settings.folder)).write(journal.Refusal(str(error)))
         _exit_at_once(ExitCode.BAD_INPUT)
     settings.backend = backend.name
+    settings.is_child |= is_fork
     recorder = Recorder(settings, backend)
     hooks.enter_context(backend.session.listening(recorder.event))
     for note in backend.session.notes:
@@ -53,10 +54,15 @@ def start() -> None:
         finally:
             _exit_at_once(code)
 
-    def forked() -> None:
-        recorder.forked()
+    def expect_os_exit() -> None:
         os._exit = finish_forked  # type: ignore[assignment]  # how a forked process normally ends
 
+    def forked() -> None:
+        recorder.forked()
+        expect_os_exit()
+
+    if is_fork:
+        expect_os_exit()
     atexit.register(finish)  # the first to be registered runs last, after the program's own
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=forked)

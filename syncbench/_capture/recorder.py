@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -18,6 +19,7 @@ from syncbench._record.events import Event, Launch, StepBasis, StepBegin, StepEn
 
 _WINDOW_STEPS = 4
 _WINDOW_LAUNCHES = 50_000
+_MOST_IGNORED_EXITS = 100
 _BASES: tuple[StepBasis, ...] = get_args(StepBasis)
 
 
@@ -61,7 +63,8 @@ class Recorder:
         self._skip_flags = SkipFlags()
         self._steps = dict.fromkeys(_BASES, 0)
         self._optimizer_steps = 0
-        self._trains = False
+        self._has_optimizer = False
+        self._exits_raised = 0
         self._is_inside_update = False
         self._round: set[int] = set()
         self._previous_round: set[int] = set()
@@ -83,11 +86,11 @@ class Recorder:
             self._write(event)
 
     def optimizer_made(self) -> None:
-        self._trains = True
+        self._has_optimizer = True
 
     def module_begins(self) -> None:
         if not self._steps["update"]:
-            if not self._trains:
+            if not self._has_optimizer:
                 self._stop_at_limit("module")
             self._write(StepBegin(basis="module"))
 
@@ -104,7 +107,6 @@ class Recorder:
             self._write(StepBegin(basis="update"))
 
     def backward(self) -> None:
-        self._trains = True
         self._write(journal.Backward())
 
     def stepped(self, optimizer: Optimizer, number: int, skipped: bool | torch.Tensor) -> None:
@@ -145,6 +147,10 @@ class Recorder:
         self._write(entry)
         if is_best and self._steps[basis] == 1 + _WINDOW_STEPS:
             self._close_window()
+        # Looking costs time and a program seldom changes its loop, so look at steps 1, 2, 4, 8 and so on.
+        if is_best and self._status.used_device and self._steps[basis].bit_count() == 1:
+            self._status.loops = self._backend.session.locator.loops()
+            self._write_status()
 
     def _best_basis(self) -> StepBasis | None:
         return next((basis for basis in _BASES if self._steps[basis]), None)
@@ -153,10 +159,16 @@ class Recorder:
         limit = self._settings.max_updates
         if limit is None or self._steps[basis] < limit or basis != self._best_basis():
             return
-        if basis != "module" or self._status.used_device:  # a data loader's worker calls modules too
-            self._status.stopped_at_limit = True
-            self._write_status()
-            raise LimitReached(0)
+        if basis == "module" and not self._status.used_device:  # a data loader's worker calls modules too
+            return
+        self._status.stopped_at_limit = True
+        self._write_status()
+        self._exits_raised += 1
+        if self._exits_raised > _MOST_IGNORED_EXITS:  # a bare `except:` in the loop would go on for ever
+            self.finish(None)
+            sys.stdout.flush()
+            os._exit(0)
+        raise LimitReached(0)
 
     def _open_window(self) -> None:
         if self._backend.name == "sim":

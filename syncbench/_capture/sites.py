@@ -6,8 +6,8 @@ from pathlib import Path
 from types import CodeType, FrameType
 
 from syncbench._capture import paths
-from syncbench._capture.statements import statement_at
-from syncbench._record.events import Location
+from syncbench._capture.statements import loop_around, statement_at
+from syncbench._record.events import Location, LoopLines
 from syncbench._secrets import redact_source
 
 _THIN_WRAPPERS = (
@@ -65,6 +65,17 @@ class Locator:
 
     def here(self) -> Place:
         return self.resolve(self.raw_stack(sys._getframe(1)))
+
+    def loops(self) -> list[LoopLines]:
+        """The loops that this thread is in. Those of torch, and of a runner such as pytest, are left out."""
+        stack = self.raw_stack(sys._getframe(1))
+        files = [self._files[code.co_filename] for code, _ in stack]
+        outermost = max((depth for depth, file in enumerate(files) if file.is_users), default=len(files))
+        return [
+            (file.name, *lines)
+            for file, (code, line) in zip(files[: outermost + 1], stack, strict=False)
+            if not file.name.startswith("torch/") and (lines := loop_around(code.co_filename, line))
+        ]
 
     def raw_stack(self, frame: FrameType | None) -> RawStack:
         """The stack from `frame` outwards, without our own frames and torch's thin wrappers."""

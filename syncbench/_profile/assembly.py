@@ -48,14 +48,20 @@ def failure(ending: Ending, processes: list[Process], hide: Callable[[str], str]
     # A process that replaces itself with another program leaves two journals, and only the last one ends.
     essential = [p for p in {p.pid: p for p in processes}.values() if _is_essential(p)]
     essential.sort(key=lambda process: not process.status.is_rank)  # a launcher only repeats its ranks' news
+    cut_short = next((process for process in essential if not process.status.ended), None)
     for process in essential:
         if process.status.error:
-            return f"{_name(process)} ended with {hide(process.status.error)[:_LONGEST_ERROR]}"
-    cut_short = next((process for process in essential if not process.status.ended), None)
+            error = f"{_name(process)} ended with {hide(process.status.error)[:_LONGEST_ERROR]}"
+            # A rank that dies makes the others raise, and one that raises gets the others killed.
+            if cut_short and cut_short.status.is_rank and cut_short is not process:
+                return f"{_name(cut_short)} was lost, and {error}"
+            return error
     if ending.exit_code < 0:
         return f"the program was killed by {_signal_name(-ending.exit_code)}"
     if cut_short and (cut_short.status.is_rank or not ending.exit_code):
         return f"{_name(cut_short)} did not reach its end: it was killed, or called os._exit"
+    if any(process.pid == ending.pid and process.status.stopped_at_limit for process in processes):
+        return None  # it may take our SystemExit for a failure, as pytest does
     return f"the program exited with code {ending.exit_code}" if ending.exit_code else None
 
 

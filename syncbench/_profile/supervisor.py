@@ -22,6 +22,7 @@ _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP
 
 @dataclass(frozen=True)
 class Ending:
+    pid: int
     exit_code: int
     """Negative for death by a signal."""
     stopped_by: str | None
@@ -60,7 +61,7 @@ def supervise(
         finally:
             # A program that ends well may have meant to leave a service running.
             family.kill(only=is_recording if family.leader.poll() == 0 and not stopped_by else None)
-    return Ending(family.leader.wait(), stopped_by)
+    return Ending(family.leader.pid, family.leader.wait(), stopped_by)
 
 
 class _Family:

@@ -11,6 +11,8 @@ Kind = Literal["read", "shape", "error_check", "upload", "download", "explicit",
 StepBasis = Literal["marked", "update", "module"]
 """What ends a step: an explicit mark, an optimizer update, or an outermost module call."""
 SiteKey = tuple[object, ...]
+LoopLines = tuple[str, int, int]
+"""A `for` or `while` statement: its file, and its first and last line."""
 
 
 @dataclass(frozen=True, slots=True)

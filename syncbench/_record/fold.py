@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -9,6 +10,7 @@ from syncbench._record.events import (
     EarlyRead,
     Event,
     Location,
+    LoopLines,
     Note,
     SiteKey,
     Source,
@@ -40,10 +42,11 @@ class Fold:
                 self._ranks[event.rank] = _RankFold(self._warmed_up)
             self._ranks[event.rank].add(event)
 
-    def run(self, *, name: str, variant: str, source: Source) -> Run:
-        """Call once, after the last event."""
+    def run(self, *, name: str, variant: str, source: Source, loops: Sequence[LoopLines] = ()) -> Run:
+        """Call once, after the last event. `loops` are those that the steps ran in, where they are known."""
         ranks = self._ranks or {0: _RankFold(self._warmed_up)}
-        return merge_ranks([as_rank(fold.run(name, variant, source), rank) for rank, fold in ranks.items()])
+        runs = [as_rank(fold.run(name, variant, source, loops), rank) for rank, fold in ranks.items()]
+        return merge_ranks(runs)
 
 
 @dataclass(slots=True)
@@ -82,7 +85,8 @@ class _RankFold:
         sync = wait.sync
         known = self._routes.get(sync)
         if known is None:
-            known = self._routes[sync] = Route(sync.key), self._sites.setdefault(sync.key, _SiteTotals(sync))
+            totals = self._sites.setdefault(sync.key, _SiteTotals(sync))
+            known = self._routes[sync] = Route(sync.key, sync.stack), totals
         route, totals = known
         totals.sync = sync
         totals.count += 1
@@ -91,10 +95,10 @@ class _RankFold:
         for tally in self._tallies.values():
             tally.add(route)
 
-    def run(self, name: str, variant: str, source: Source) -> Run:
+    def run(self, name: str, variant: str, source: Source, loops: Sequence[LoopLines]) -> Run:
         basis = next((basis for basis in _BASES if self._tallies[basis].steps), None)
         tally = self._tallies[basis or "marked"]
-        rhythms = tally.finish()
+        rhythms = tally.finish(() if basis == "marked" else loops)  # nothing trails a mark
         return Run(
             name=name,
             variant=variant,

@@ -1,9 +1,10 @@
 """Sorting one rank's syncs into set-up, steps and teardown, in memory that does not grow with the steps."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from syncbench._record.events import SiteKey
+from syncbench._record.events import Location, LoopLines, SiteKey
 from syncbench._record.result import PHASES, Phase
 
 LISTED_STEPS = 20
@@ -17,6 +18,14 @@ class Route:
     """One way to reach a site. Its stack tells a call inside the loop from the same call before it."""
 
     site: SiteKey
+    stack: tuple[Location, ...]
+
+    def is_inside(self, loops: Sequence[LoopLines]) -> bool:
+        return any(
+            place.file == file and first <= place.line <= last
+            for place in self.stack
+            for file, first, last in loops
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +55,8 @@ class StepTally:
 
     A loop does more than lies between a step's begin and its end: it uploads the batch before, and
     logs after. A sync in the gap between two steps goes to the later one if it also came before the
-    very first step, and otherwise to the earlier one.
+    very first step, and otherwise to the earlier one. After the last step, a sync still belongs to that
+    step if it trailed an earlier one too, or if it was made inside one of the program's loops.
     """
 
     def __init__(self, *, warmed_up: bool) -> None:
@@ -87,12 +97,12 @@ class StepTally:
         self._is_inside_step = False
         self.steps += 1
 
-    def finish(self) -> dict[SiteKey, Rhythm]:
+    def finish(self, loops: Sequence[LoopLines]) -> dict[SiteKey, Rhythm]:
         """Call once, after the last event."""
         if not self.steps:
             setup = _by_site(self._setup + self._since_boundary)
             return {site: Rhythm(0, {"setup": count}, []) for site, count in setup.items()}
-        last_trail = Counter() if self._is_inside_step else self._since_boundary & self._longest_trail
+        last_trail = self._last_trail(loops)
         self._ended += last_trail
         self._close_ended_step()
         first_lead = self._setup & self._first_lead
@@ -101,6 +111,13 @@ class StepTally:
         teardown = _by_site(self._since_boundary - last_trail)
         sites = {*setup, *self._first, *self._histories, *teardown}
         return {site: self._rhythm(site, setup[site], teardown[site]) for site in sites}
+
+    def _last_trail(self, loops: Sequence[LoopLines]) -> Counter[Route]:
+        if self._is_inside_step:
+            return Counter()
+        gap = self._since_boundary
+        looped = {route: gap[route] for route in gap if route not in self._setup and route.is_inside(loops)}
+        return (gap & self._longest_trail) | Counter(looped)
 
     def _close_ended_step(self) -> None:
         counts = _by_site(self._ended)

@@ -73,6 +73,37 @@ def test_micro_batches_updates_and_phases_are_told_apart(record):
     assert site(run, "tolist").blocked_us is None
 
 
+def test_what_follows_the_last_update_is_periodic_inside_a_loop_and_teardown_after_it(record):
+    def epoch(model, optimizer):
+        for batch in range(1, 6):
+            loss = loss_of(model)
+            loss.backward()
+            optimizer.step()
+            if batch % 5 == 0:
+                loss.item()
+
+    def program():
+        model, optimizer = trainee()
+        for _ in range(1):
+            epoch(model, optimizer)
+            model[0].bias.cpu()
+        model[0].weight.tolist()
+
+    run = record(program)
+    assert site(run, "item").periodic_steps == site(run, "cpu").periodic_steps == [5]
+    assert site(run, "tolist").phases == {"teardown": 1}
+
+
+def test_a_loop_that_updates_by_hand_ends_at_the_limit(record):
+    def program():
+        model = nn.Linear(4, 1).cuda()
+        for _ in range(10):
+            loss_of(model).backward()
+            model.weight.data -= model.weight.grad
+
+    assert record(program, max_updates=3).steps == 3
+
+
 @pytest.mark.parametrize(("fused", "syncs_per_update"), [(False, 1), (True, 0)])
 def test_skipped_updates_are_tallied_without_a_sync(record, monkeypatch, fused, syncs_per_update):
     monkeypatch.setattr("syncbench._capture.outcome._LOOSE_FLAGS", 2)

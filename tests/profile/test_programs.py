@@ -85,10 +85,41 @@ def test_pytest_runs_as_a_console_script(tmp_path):
 
         @pytest.mark.xfail
         def test_known_fault(): raise ValueError
+
+        def test_goes_on():
+            while True:
+                torch.nn.ReLU()(torch.ones(1, device="cuda"))
         """,
     )
-    run = profile([str(SCRIPTS / "pytest"), "-q"], backend="sim", cwd=tmp_path)
+    run = profile([str(SCRIPTS / "pytest"), "-q"], backend="sim", cwd=tmp_path, max_updates=2)
     assert (counts(run), run.failure) == ({"test_reads": 1}, None)
+
+
+LATE = """
+    import multiprocessing
+
+    def train():
+        import torch
+        while True:
+            try:
+                torch.nn.ReLU()(torch.ones(1, device="cuda")).item()
+            except BaseException:
+                pass
+
+    multiprocessing.get_context("fork").Process(target=train).start()
+"""
+
+
+def test_a_fork_that_imports_torch_late_and_ignores_system_exit_ends_cleanly(tmp_path):
+    write(tmp_path / "late.py", LATE)
+    run = profile([sys.executable, "late.py"], backend="sim", cwd=tmp_path, max_updates=3, timeout=300)
+    assert (run.failure, run.steps, run.syncs) == (None, 3, 3)
+
+
+def test_an_old_python_is_told_so(tmp_path, capfd):
+    write(tmp_path / "torch.py", "import sys; sys.version_info = (3, 10)")
+    assert profile([sys.executable, "-c", "import torch"], backend="sim", cwd=tmp_path).partial
+    assert "Python 3.11 or newer" in capfd.readouterr().err
 
 
 DDP = """

@@ -14,6 +14,7 @@ from types import ModuleType
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _FOLDER_ABOVE_SYNCBENCH = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
+_STARTING_PID = os.getpid()
 
 
 class _Finder:
@@ -31,12 +32,18 @@ class _Finder:
 
             def load_and_start(module: ModuleType) -> None:
                 load(module)
-                from syncbench._capture import process
-
-                process.start()
+                _start_recording()
 
             spec.loader.exec_module = load_and_start  # type: ignore[method-assign]
         return spec
+
+
+def _start_recording() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"syncbench: {sys.executable}: only a program on Python 3.11 or newer can be profiled")
+    from syncbench._capture import process
+
+    process.start(is_fork=os.getpid() != _STARTING_PID)
 
 
 def _run_the_programs_own_sitecustomize() -> None:
