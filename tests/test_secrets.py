@@ -32,6 +32,7 @@ SECRET = "s3cr3t-Value"
 def test_a_secret_leaves_the_command(arguments):
     redacted = redact_command(["python", "train.py", *arguments, "--steps", "4"])
     assert SECRET not in " ".join(redacted)
+    assert SECRET not in redact_text(f"refused: {arguments[-1]}", arguments)
     assert redacted[:2] + redacted[-2:] == ["python", "train.py", "--steps", "4"]
 
 
@@ -51,6 +52,24 @@ def test_an_error_does_not_repeat_a_secret(monkeypatch):
     monkeypatch.setenv("MY_API_KEY", "from-the-environment")
     error = f"ValueError: {SECRET} and from-the-environment were refused"
     assert redact_text(error, ["train", "--token", SECRET]) == "ValueError: *** and *** were refused"
+
+
+@pytest.mark.parametrize("script", ["train --token {}", "train --api-key='{}'", "ANYTHING={} train"])
+def test_an_error_does_not_repeat_a_secret_of_a_shell_script(script):
+    assert redact_text(f"{SECRET} was refused", ["sh", "-c", script.format(SECRET)]) == "*** was refused"
+
+
+def test_an_error_loses_any_long_variable_but_keeps_words_and_paths(monkeypatch, tmp_path):
+    for name, value in {"DEPLOYMENT": SECRET, "PROJECT": "transformers", "DATA": str(tmp_path)}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("HOME", "/home/ada")
+    assert redact_text(f"{SECRET} transformers {tmp_path}") == f"*** transformers {tmp_path}"
+
+
+def test_a_linked_home_directory_is_hidden_under_both_names(monkeypatch, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    monkeypatch.setenv("HOME", str(tmp_path / "link"))
+    assert redact_source(f"{tmp_path}/link/a {tmp_path.resolve()}/real/b") == "~/a ~/b"
 
 
 def test_the_home_directory_becomes_a_tilde(monkeypatch):
