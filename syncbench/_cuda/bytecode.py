@@ -8,6 +8,7 @@ from types import CodeType, FrameType
 
 _CALLS = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_CALL_SET_UP = ("KW_NAMES", "LOAD_CONST", "PUSH_NULL", "EXTENDED_ARG")
 _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME")
 _OPERATIONS = (*_CALLS, "BINARY_OP", "COMPARE_OP", "STORE_SUBSCR", "UNARY_NEGATIVE", "UNARY_INVERT")
 
@@ -47,7 +48,7 @@ def action_at(code: CodeType, offset: int) -> Action:
         if part.offset < current.offset and part.start == current.start and part.end < current.end:
             if part.name in _ATTRIBUTES or part.name in _GLOBALS:
                 names.insert(0, str(part.argument))
-            if part.name not in (*_ATTRIBUTES, "KW_NAMES", "PUSH_NULL", "EXTENDED_ARG"):
+            if part.name not in (*_ATTRIBUTES, *_CALL_SET_UP):
                 return Action("CALL", tuple(names), part.name in _GLOBALS)
     return Action("CALL", tuple(names))
 

@@ -64,7 +64,15 @@ def _run_from(backend: str, first: int) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory(prefix="syncbench-") as folder:
         file = Path(folder, "counts.jsonl")
         file.touch()
-        command = [sys.executable, "-P", "-m", "syncbench._selfcheck.counting", backend, file, str(first)]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "syncbench._selfcheck.counting",
+            backend,
+            str(file),
+            str(first),
+        ]
         finished = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
         messages = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()]
     if not messages:
