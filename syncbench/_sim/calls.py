@@ -55,7 +55,7 @@ class Function:
         context = thread.call
         outer = context.ambient, context.requested, context.mixed
         context.ambient, context.requested, context.mixed = placement, requested, mixed
-        first_node = next_node_number()
+        first_node = next_node_number() if self.backward_may_wait else 0
         try:
             if placement != HOST and any_autocast_enabled():
                 result = autocast.run(self.run, args, kwargs)

@@ -68,4 +68,5 @@ def install(patches: Patches) -> None:
     # What DataParallel needs.
     patches.add(torch._C, _scatter=_scatter, _gather=_gather)
     patches.add(torch._C, _broadcast=_broadcast, _broadcast_coalesced=_broadcast_all)
+    patches.set(torch.nn.parallel._functions, _streams=None)
     patches.set(torch.cuda.nccl, is_available=lambda tensors: False)

@@ -79,6 +79,14 @@ def _beside_parameters(run: Callable[..., Any], module: Any, *args: Any, **kwarg
         return run(module, *args, **kwargs)
 
 
+def _build_reducer(build: Callable[..., None], module: Any, *args: Any, **kwargs: Any) -> None:
+    _beside_parameters(build, module, *args, **kwargs)
+    # The reducer must not be the last to hold the group. It would join gloo's threads with the GIL held,
+    # while they wait for the GIL to free a tensor: a hang that a program on NCCL never meets.
+    for holder in (module.reducer, module.logger):
+        weakref.finalize(holder, id, module.process_group).atexit = False
+
+
 def _verify_parameters(run: Callable[..., Any], group: Any, tensors: Any, *args: Any) -> Any:
     with functions_unseen():
         placement, _ = survey(tensors)
@@ -108,5 +116,5 @@ def install(patches: Patches) -> None:
     patches.wrap(group, "barrier", _barrier)
     patches.wrap(dist.Work, "wait", _finish_unseen)
     patches.wrap(dist, "_verify_params_across_processes", _verify_parameters)
-    for name in ("_ddp_init_helper", "_pre_forward"):
-        patches.wrap(torch.nn.parallel.DistributedDataParallel, name, _beside_parameters)
+    patches.wrap(torch.nn.parallel.DistributedDataParallel, "_ddp_init_helper", _build_reducer)
+    patches.wrap(torch.nn.parallel.DistributedDataParallel, "_pre_forward", _beside_parameters)

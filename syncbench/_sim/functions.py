@@ -45,8 +45,9 @@ _REPLACEMENTS: dict[object, Callable[..., Any]] = {
 def _choose_handler(function: Any) -> Handler | None:
     name = getattr(function, "__name__", "")
     rules = ruling.for_functions().get(function, ())
+    handler: Handler
     if replacement := _REPLACEMENTS.get(function):
-        handler: Handler = lambda args, kwargs: replacement(*args, **kwargs)  # noqa: E731
+        handler = functools.partial(_run_replacement, replacement)
     elif _is_python(function, name):
         handler = functools.partial(run_inside, function)
     elif not rules and (isinstance(function, MethodWrapperType) or name in _MAKES_NOTHING.split()):
@@ -60,6 +61,10 @@ def _choose_handler(function: Any) -> Handler | None:
     if isinstance(function, Operator):
         handler = functools.partial(_run_operator, function, handler)
     return functools.partial(_run_with_rules, handler, rules, name) if rules else handler
+
+
+def _run_replacement(replacement: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return replacement(*args, **kwargs)
 
 
 def _run_operator(operator: Operator, handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -86,7 +86,8 @@ def register() -> None:
     # The fallback will not do for these: torch cannot call one in Python while it runs a FakeTensor's kernel.
     for name in dispatcher.operators_in("aten"):
         KERNELS.register(name, None if name in passing else _interceptor(functools.partial(_describe, name)))
-    for name in dispatcher.operators_in("prims"):
-        KERNELS.register(name, None, namespace="prims")
+    for namespace in ("prims", "profiler"):
+        for name in dispatcher.operators_in(namespace):
+            KERNELS.register(name, None, namespace)
     for name in dispatcher.composites() & ruled:
         COMPOSITES.register(name, _composite_with_rules(name))

@@ -49,6 +49,8 @@ def parts_of(tensor: torch.Tensor) -> list[torch.Tensor]:
     """The tensors that hold the data of one with no storage of its own."""
     if _C._functorch.is_functorch_wrapped_tensor(tensor):
         return [_C._functorch.get_unwrapped(tensor)]
+    if _C._functorch.is_legacy_batchedtensor(tensor):
+        return [_without_legacy_batching(tensor)]
     with _C._AutoDispatchBelowADInplaceOrView():
         if tensor.layout == torch.sparse_coo:
             return [tensor._values(), tensor._indices()]
@@ -57,6 +59,16 @@ def parts_of(tensor: torch.Tensor) -> list[torch.Tensor]:
         if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
             return [tensor.values(), tensor.ccol_indices(), tensor.row_indices()]
     return []
+
+
+def _without_legacy_batching(tensor: torch.Tensor) -> torch.Tensor:
+    """The older vmap, behind `is_grads_batched`, has no way to unwrap but this."""
+    _C._vmapmode_increment_nesting()
+    for level in range(_C._vmapmode_decrement_nesting(), 0, -1):
+        tensor = torch._remove_batch_dim(tensor, level, 1, 0)
+    if _C._functorch.is_legacy_batchedtensor(tensor):
+        raise RuntimeError("a batched tensor has escaped from its vmap")
+    return tensor
 
 
 def default_device(function: object) -> torch.device | None:

@@ -28,14 +28,13 @@ def move(
     options: dict[str, Any] = {"dtype": dtype or tensor.dtype, "non_blocking": non_blocking}
     if memory_format is not None:
         options["memory_format"] = memory_format
-    result: Tensor
     if source == destination:
-        result = _convert_in_same_place((tensor,), {**options, "device": _CPU, "copy": copy}, source)
-        return result
+        same: Tensor = _convert_in_same_place((tensor,), {**options, "device": _CPU, "copy": copy}, source)
+        return same
     if is_wrapper_subclass(tensor):
         # The subclass moves the tensors that it holds, so it must hear the real destination.
         options["device"] = as_device(destination)
-        result = run_inside(torch.ops.aten._to_copy.default, (tensor,), options)
+        result: Tensor = run_inside(torch.ops.aten._to_copy.default, (tensor,), options)
     else:
         result = _convert((tensor,), {**options, "device": _CPU, "copy": True}, destination)
     send_gradient_back(result, source)

@@ -4,6 +4,7 @@ Views share their storage, and so their place. Outside the backend a tag does no
 next one it holds again. Call these functions only where our own function mode is off.
 """
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -93,5 +94,6 @@ def tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
             yield from tensors_in(value)
 
 
+@functools.cache
 def as_device(placement: int) -> torch.device:
     return torch.device("cpu") if placement == HOST else torch.device("cuda", placement)

@@ -42,7 +42,7 @@ def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
     return _device(model) if isinstance(model, Tensor) else device, *rest
 
 
-def _to(tensor: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
+def _to(tensor: Tensor, /, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
     flags = [position for position, value in enumerate(args) if isinstance(value, bool)]
     if len(flags) == 2:  # non_blocking and copy, by position
         args, copy = args[:-1], args[-1]

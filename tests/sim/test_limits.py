@@ -58,6 +58,11 @@ def test_an_operator_with_only_a_compiled_cuda_kernel(sim):
     assert_refused(sim, lambda: torch.ops.syncbench_tests.native(x), "operator syncbench_tests::native")
 
 
+def test_an_operator_of_torch_with_no_cpu_kernel(sim):
+    x = torch.ones(2, device="cuda")
+    assert_refused(sim, lambda: torch._fused_dropout(x, 0.5), "aten::_fused_dropout")
+
+
 def test_a_custom_operator_in_python_is_looked_into(sim):
     @torch.library.custom_op("syncbench_tests::total", mutates_args=(), device_types="cuda")
     def total(x: torch.Tensor) -> torch.Tensor:

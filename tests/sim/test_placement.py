@@ -14,6 +14,10 @@ pytestmark = pytest.mark.usefixtures("sim")
 CUDA = torch.device("cuda", 0)
 
 
+class Marked(torch.Tensor):
+    pass
+
+
 def saved_and_loaded(value, **options):
     file = io.BytesIO()
     torch.save(value, file)
@@ -55,6 +59,9 @@ ON_DEVICE = {
     "DataParallel": lambda x: nn.DataParallel(nn.Linear(3, 2).cuda())(x.cpu()[None]),
     "vmap": torch.vmap(lambda x: x * 2),
     "func.grad": torch.func.grad(lambda x: x.sum()),
+    "batched gradients": lambda x: torch.autograd.functional.jacobian(torch.sin, x, vectorize=True),
+    "emptied": lambda x: x.set_(),
+    "subclass": lambda x: nn.functional.relu(x.as_subclass(Marked).cpu().cuda()),
     "inference mode": under_inference_mode,
     "default device": under_default_device,
 }

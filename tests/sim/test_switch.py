@@ -61,6 +61,7 @@ def test_torch_is_left_as_it_was(fails):
 def test_a_thousand_stays_leave_no_memory_behind():
     def blocks():
         gc.collect()
+        sys._clear_type_cache()  # it keeps up to 4,096 attribute names alive
         return sys.getallocatedblocks()
 
     for _ in range(20):

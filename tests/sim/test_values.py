@@ -54,6 +54,12 @@ def test_half_products_sum_in_fp32_and_refuse_mixed_types(sim):
         ones @ ones.T.float()
 
 
+def test_a_half_product_can_keep_its_fp32_sum(sim):
+    x = torch.full((1, 1), 300.0, device="cuda", dtype=torch.float16)
+    assert torch.mm(x, x, out_dtype=torch.float32).item() == 90_000
+    assert torch.addmm(x, x, x, out_dtype=torch.float32, beta=2).item() == 90_600
+
+
 def test_a_half_kernel_that_only_the_cpu_lacks_runs(sim):
     volume = torch.ones(1, 1, 2, 2, 2, device="cuda", dtype=torch.float16)
     pooled = functional.avg_pool3d(volume, 2)
@@ -115,7 +121,10 @@ def test_autocast_sees_a_weight_change_between_regions(sim):
     ids=["lower", "fp32", "optional dtype", "widest"],
 )
 def test_the_lists_are_those_of_this_torch(macro, ours):
-    header = (Path(torch.__file__).parent / "include/ATen/autocast_mode.h").read_text().replace("\\\n", "")
+    path = Path(torch.__file__).parent / "include/ATen/autocast_mode.h"
+    if not path.exists():
+        pytest.skip("this torch comes without its headers")
+    header = path.read_text().replace("\\\n", "")
     entries = re.findall(r"\b_\((\w+)(?:, (\w+))?\)", re.search(rf"AT_FORALL_{macro}\(_\)(.*)", header)[1])
     theirs = {".".join(filter(None, entry)) for entry in entries if "name" not in entry[1].lower()}
     assert theirs == {name for name in ours.split() if not name.startswith("norm.")}

@@ -52,6 +52,14 @@ def _matrix_exp_waits(call: Call) -> int:
     return _WAITS_BY_POLYNOMIAL[bisect.bisect_left(limits, float(matrices.abs().sum(-2).max()))]
 
 
+def _product_in_fp32(call: Call) -> torch.Tensor:
+    *addend, left, right = (value.float() for value in call.args if isinstance(value, torch.Tensor))
+    product: torch.Tensor = left @ right
+    if addend:
+        product = call["beta"] * addend[0] + call["alpha"] * product
+    return product.to(call["out_dtype"])
+
+
 def _svd_with_any_driver(call: Call) -> Any:
     return torch.ops.aten._linalg_svd(call["A"], call["full_matrices"], call["compute_uv"])
 
@@ -86,6 +94,11 @@ RULES: tuple[Rule, ...] = (
         by=_svd_with_any_driver,
         when=lambda call: call["driver"] is not None,
         why="Only CUDA has a choice of drivers.",
+    ),
+    Computes(
+        "mm.dtype bmm.dtype addmm.dtype baddbmm.dtype",
+        by=_product_in_fp32,
+        why="Only CUDA has a choice of the result's type.",
     ),
     Waits("linalg_eig", "error_check", why="The input must be finite."),
     Waits(
