@@ -24,6 +24,7 @@ _THIN_WRAPPERS = (
     "torch/utils/_device.py",
 )
 _OUR_FOLDER = Path(__file__).resolve().parents[1]
+_CASE_RUNNER = _OUR_FOLDER / "_runner"
 _REFERENCE_CASES = "syncbench/cases/"
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<locals>")
 _DEEPEST_STACK = 40
@@ -48,6 +49,8 @@ class _File:
     repository_path: str | None
     is_skipped: bool
     is_users: bool
+    ends_stack: bool = False
+    """It calls a case, and what lies beyond it is only our own command line."""
 
 
 def is_thin_wrapper(file: str) -> bool:
@@ -82,8 +85,11 @@ class Locator:
         files, stack = self._files, []
         while frame is not None:
             code = frame.f_code
-            if not (files.get(code.co_filename) or self._learn_file(frame)).is_skipped:
+            file = files.get(code.co_filename) or self._learn_file(frame)
+            if not file.is_skipped:
                 stack.append((code, frame.f_lineno or code.co_firstlineno))
+            elif file.ends_stack:
+                break
             frame = frame.f_back
         return tuple(stack)
 
@@ -130,6 +136,7 @@ class Locator:
                 paths.repository_path(path),
                 is_skipped=is_thin_wrapper(name) or (path.is_relative_to(_OUR_FOLDER) and not is_case),
                 is_users=is_case or not (paths.is_installed(path) or name.startswith("torch/")),
+                ends_stack=path.is_relative_to(_CASE_RUNNER),
             )
         self._files[filename] = file
         return file

@@ -1,4 +1,3 @@
-import shlex
 from typing import Annotated
 
 import typer
@@ -46,9 +45,7 @@ def profile(
     )
     result = Result(format=FORMAT, runs=[run])
     if run.source == "sim":
-        limit = ["--max-updates", str(max_updates)] if max_updates else []
-        result.confirm_command = shlex.join(
-            ["syncbench", "profile", "--backend", "cuda", *limit, "--", *run.command]
-        )
+        options = f"--backend cuda --max-updates {max_updates}" if max_updates else "--backend cuda"
+        result.confirm_command = f"syncbench profile {options} -- {program.for_another_machine(run.command)}"
     publish(result, out)
     raise typer.Exit(ExitCode.PROGRAM_FAILED if run.partial else ExitCode.FINE)

@@ -1,6 +1,7 @@
 """Profiling an unmodified program."""
 
 import os
+import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -91,6 +92,14 @@ def require_command(command: Sequence[str], cwd: Path = Path(), env: Mapping[str
     if program.endswith(".py") and (cwd / program).is_file():
         raise UsageError(f"{shown}: not a command: use `-- python {shown}`")
     raise UsageError(f"{shown}: {'not executable' if (cwd / program).exists() else 'command not found'}")
+
+
+def for_another_machine(command: Sequence[str]) -> str:
+    """A redacted command as a shell line. An environment's programs go by name, and `~` still expands."""
+    program = Path(command[0])
+    is_in_environment = program.parent.name == "bin" and command[0].startswith(("/", "~"))
+    words = [program.name if is_in_environment else command[0], *command[1:]]
+    return " ".join(f"~/{shlex.quote(w[2:])}" if w.startswith("~/") else shlex.quote(w) for w in words)
 
 
 def program_name(command: Sequence[str]) -> str:

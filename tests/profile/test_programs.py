@@ -9,7 +9,7 @@ from textwrap import dedent
 
 import pytest
 
-from syncbench._profile.program import profile, program_name
+from syncbench._profile.program import for_another_machine, profile, program_name
 from syncbench._record.store import load
 from tests.support import python, syncbench
 
@@ -168,6 +168,11 @@ def test_a_failure_keeps_what_was_recorded_even_if_a_script_hides_it(tmp_path, e
     run = profile(command, backend="sim", cwd=tmp_path, env=environment)
     assert (run.partial, run.syncs) == (True, 1)
     assert run.failure.startswith(failure)
+
+
+def test_the_command_to_confirm_with_runs_on_another_machine():
+    assert for_another_machine(["~/venv/bin/python", "~/my run.py", "a;b"]) == "python ~/'my run.py' 'a;b'"
+    assert for_another_machine(["bin/train"]) == "bin/train"
 
 
 def test_a_program_that_never_imports_torch_is_no_clean_zero():
