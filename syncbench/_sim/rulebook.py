@@ -100,7 +100,7 @@ class Computes:
     _: KW_ONLY
     by: Callable[[Call], Any]
     why: str
-    when: Callable[[Call], object]
+    when: Callable[[Call], object] = always
 
 
 @dataclass(frozen=True)
