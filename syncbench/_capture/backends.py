@@ -44,10 +44,15 @@ def required(feature: str) -> Backend:
     return _active
 
 
-def resolve(name: str) -> Literal["cuda", "sim"]:
-    """The backend that `name` means on this machine."""
+def known_name(name: str) -> str:
     if name not in BACKEND_NAMES:
         raise UsageError(f"unknown backend {name!r}: choose from {', '.join(BACKEND_NAMES)}")
+    return name
+
+
+def resolve(name: str) -> Literal["cuda", "sim"]:
+    """The backend that `name` means on this machine."""
+    known_name(name)
     if _active is not None:  # inside "sim", torch claims to have a GPU
         if name not in ("auto", _active.name):
             raise UsageError(f"cannot start the {name} backend inside the {_active.name} backend")

@@ -69,6 +69,14 @@ class Refusal:
 
 
 @dataclass(slots=True)
+class Forward:
+    """The first module call with gradients from some place, between an optimizer step and a backward call."""
+
+    place: int
+    """A hash of its stack."""
+
+
+@dataclass(slots=True)
 class Backward:
     pass
 
@@ -87,7 +95,7 @@ class Window:
     is_open: bool
 
 
-Entry = Event | Status | Refusal | Backward | OptimizerStep | Window
+Entry = Event | Status | Refusal | Forward | Backward | OptimizerStep | Window
 
 
 class Journal:

@@ -28,8 +28,11 @@ class LoopListener(Protocol):
 
     def module_ended(self) -> None: ...
 
+    def forward(self) -> None:
+        """An outermost module call that records gradients, so it may be work towards an update."""
+
     def training(self) -> None:
-        """Work towards an update is about to start or go on."""
+        """A backward pass or an optimizer step is about to start."""
 
     def backward(self) -> None: ...
 
@@ -76,7 +79,7 @@ class LoopFinder:
             if is_compiling() or thread.is_inside_module or _autograd.is_bw:
                 return call(*args, **kwargs)
             if torch.is_grad_enabled():
-                listener.training()
+                listener.forward()
             listener.module_begins()
             thread.is_inside_module = True
             try:

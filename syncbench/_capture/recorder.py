@@ -66,6 +66,7 @@ class Recorder:
         self._has_optimizer = False
         self._exits_raised = 0
         self._is_inside_update = False
+        self._forward_places: set[int] = set()
         self._round: set[int] = set()
         self._previous_round: set[int] = set()
         self._window_launches = 0
@@ -98,11 +99,18 @@ class Recorder:
         if not self._steps["update"]:
             self._end_step("module", StepEnd(basis="module"))
 
+    def forward(self) -> None:
+        if not self._is_inside_update:
+            self._stop_between_updates()
+            stack = self._backend.session.locator.raw_stack(sys._getframe(1))
+            place = hash(tuple((code.co_filename, line) for code, line in stack))
+            if place not in self._forward_places:
+                self._forward_places.add(place)
+                self._write(journal.Forward(place))
+
     def training(self) -> None:
         if not self._is_inside_update:
-            # Stopping here, and not at the last update's end, lets that update log and save.
-            if self._round >= self._previous_round:
-                self._stop_at_limit("update")
+            self._stop_between_updates()
             self._is_inside_update = True
             self._write(StepBegin(basis="update"))
 
@@ -111,6 +119,7 @@ class Recorder:
 
     def stepped(self, optimizer: Optimizer, number: int, skipped: bool | torch.Tensor) -> None:
         self._is_inside_update = False
+        self._forward_places.clear()
         self._parameters.hold(optimizer, number)
         if isinstance(skipped, torch.Tensor):
             self._skip_flags.add(self._optimizer_steps, skipped)
@@ -154,6 +163,11 @@ class Recorder:
 
     def _best_basis(self) -> StepBasis | None:
         return next((basis for basis in _BASES if self._steps[basis]), None)
+
+    def _stop_between_updates(self) -> None:
+        """Stopping as the next update begins, and not at the last one's end, lets that one log and save."""
+        if self._round >= self._previous_round:
+            self._stop_at_limit("update")
 
     def _stop_at_limit(self, basis: StepBasis) -> None:
         limit = self._settings.max_updates

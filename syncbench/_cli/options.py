@@ -8,17 +8,11 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from syncbench._capture.backends import BACKEND_NAMES
+from syncbench._capture import backends
 from syncbench._errors import UsageError
 
 _PROGRAM = "syncbench.program"
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([KMGT]?)i?B?", re.IGNORECASE)
-
-
-def _backend_name(name: str) -> str:
-    if name not in BACKEND_NAMES:
-        raise UsageError(f"unknown backend {name!r}: choose from {', '.join(BACKEND_NAMES)}")
-    return name
 
 
 def _gpu_name(name: str | None) -> str | None:
@@ -47,7 +41,7 @@ Backend = Annotated[
     typer.Option(
         "--backend",
         metavar="NAME",
-        callback=_backend_name,
+        callback=backends.known_name,
         help="cuda for a real GPU, sim for a simulated one, or auto for a GPU if there is one.",
     ),
 ]

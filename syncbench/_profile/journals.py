@@ -10,7 +10,7 @@ import msgspec
 
 from syncbench._capture import journal
 from syncbench._errors import UsageError
-from syncbench._profile.updates import steps_that_end_updates
+from syncbench._profile.updates import places_that_begin_updates, steps_that_end_updates
 from syncbench._record import events
 from syncbench._record.fold import Fold
 from syncbench._record.result import Loop, Run
@@ -40,6 +40,7 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
     """None if the process died before it said anything."""
     fold, window, loop, status = Fold(), _Window(), _LoopTally(), None
     ends_update = steps_that_end_updates(_entries(path, only=(journal.Backward, journal.OptimizerStep)))
+    regular = places_that_begin_updates(_entries(path, only=(journal.Forward, journal.OptimizerStep)))
     for entry in _entries(path):
         match entry:
             case journal.Refusal():
@@ -48,6 +49,9 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
                 status = entry
             case journal.Window():
                 window.switch(entry.is_open)
+            case journal.Forward():
+                if entry.place in regular or not regular:
+                    fold.add(events.StepBegin(basis="update"))
             case journal.Backward():
                 loop.add_backward()
             case journal.OptimizerStep():

@@ -94,6 +94,24 @@ def test_what_follows_the_last_update_is_periodic_inside_a_loop_and_teardown_aft
     assert site(run, "tolist").phases == {"teardown": 1}
 
 
+def test_a_shape_check_and_an_evaluation_that_record_gradients_begin_no_update(record):
+    def program():
+        model, optimizer = trainee()
+        loss_of(model)
+        torch.arange(3).cuda()
+        for update in range(1, 7):
+            inputs = torch.ones(2, 4).cuda()
+            loss_of(model).backward()
+            optimizer.step()
+            if update % 3 == 0:
+                (loss_of(model) + inputs).tolist()
+
+    run = record(program)
+    assert site(run, "arange").phases == {"setup": 1}
+    assert site(run, "inputs =").phases == {"first": 1, "steady": 5}
+    assert site(run, "tolist").periodic_steps == [3, 6]
+
+
 def test_a_loop_that_updates_by_hand_ends_at_the_limit(record):
     def program():
         model = nn.Linear(4, 1).cuda()
