@@ -2,11 +2,10 @@
 
 import inspect
 import math
-import os
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -17,6 +16,7 @@ import torch
 from syncbench._capture.patches import patched
 from syncbench._runner.failures import DefinitionError, NoStepError
 from syncbench._runner.files import NO_VARIANTS, CaseFile
+from syncbench._runner.settings import settings_restored
 
 DEVICE = "cuda"
 SAME_OUTPUTS = "same_outputs"
@@ -43,6 +43,8 @@ class Definition:
         if not callable(step):
             what = "None" if step is None else f"a {type(step).__name__}"
             raise NoStepError(f"{variant}(device) must return the step function, but it returned {what}")
+        if _is_lazy(step):
+            raise NoStepError(f"the step of {variant} must be a plain function, with no async and no yield")
         return step
 
     def expects_failure(self, variant: str, check: str) -> bool:
@@ -51,11 +53,16 @@ class Definition:
 
 @contextmanager
 def fresh(file: CaseFile) -> Iterator[Definition]:
-    """Run the file anew from a fixed seed, so that no variant sees what another one left behind."""
+    """Run the file and its neighbours anew from a fixed seed, so that no variant sees what another left."""
     package = "syncbench.cases" if file.is_built_in else ""
     module = ModuleType(f"{package}.{file.name}" if package else _USERS_MODULE)
     vars(module).update(__file__=file.code.co_filename, __package__=package)
-    with _registered(module), _settings_restored(), patched(sys, "argv", [file.argument]):
+    with (
+        _neighbours_importable(file),
+        _registered(module),
+        settings_restored(),
+        patched(sys, "argv", [file.argument]),
+    ):
         random.seed(_SEED)
         numpy.random.seed(_SEED)
         torch.manual_seed(_SEED)
@@ -64,8 +71,8 @@ def fresh(file: CaseFile) -> Iterator[Definition]:
 
 
 @contextmanager
-def neighbours_importable(file: CaseFile) -> Iterator[None]:
-    """As for a script. The neighbours are forgotten afterwards: the next case may have their namesakes."""
+def _neighbours_importable(file: CaseFile) -> Iterator[None]:
+    """As for a script. Single files are forgotten afterwards. A package may be a library, and stays."""
     folder, path_before, modules_before = file.path.parent, list(sys.path), set(sys.modules)
     if not file.is_built_in:
         sys.path.insert(0, str(folder))
@@ -91,17 +98,10 @@ def _registered(module: ModuleType) -> Iterator[None]:
             sys.modules[module.__name__] = previous
 
 
-@contextmanager
-def _settings_restored() -> Iterator[None]:
-    """The process-wide settings that a script commonly changes."""
-    dtype, device = torch.get_default_dtype(), torch.get_default_device()
-    try:
-        with torch.enable_grad(), chdir(os.getcwd()):
-            yield
-    finally:
-        torch.set_default_dtype(dtype)
-        if torch.get_default_device() != device:
-            torch.set_default_device(None if device.type == "cpu" else device)
+def _is_lazy(function: object) -> bool:
+    """Calling it runs none of its body. Such a step could never sync, and such a check never fail."""
+    kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    return any(is_kind(function) for is_kind in kinds)
 
 
 @dataclass(frozen=True)
@@ -154,8 +154,7 @@ class _Reader:
             inspect.signature(function).bind(*parameters)
         except (TypeError, ValueError):
             raise self._error(f"{name} must be a function that takes ({', '.join(parameters)})") from None
-        # Calling one of these runs none of its body, so such a check could never fail.
-        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        if _is_lazy(function):
             raise self._error(f"{name} must be a plain function, with no async and no yield")
 
     def _expected_failures(self, variants: Functions, checks: Functions) -> dict[str, frozenset[str]]:

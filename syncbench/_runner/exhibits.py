@@ -9,11 +9,12 @@ import msgspec
 from syncbench._capture.api import watch
 from syncbench._record.result import Case, Figure, Panel, Series, Table
 from syncbench._runner.definition import DEVICE, Definition
+from syncbench._secrets import redact_text
 
 
 def add_exhibit(case: Case, definition: Definition, name: str) -> None:
     returned = definition.exhibits[name](DEVICE, _count_syncs)
-    fields = msgspec.to_builtins(returned, enc_hook=_as_list)
+    fields = _redacted(msgspec.to_builtins(returned, enc_hook=_as_list))
     if not (isinstance(fields, dict) and fields.keys() & {"panels", "rows"}):
         raise ValueError('it must return a dict with "panels", for a plot, or with "rows", for a table')
     if "panels" in fields:
@@ -31,6 +32,14 @@ def _count_syncs(call: Callable[[], object]) -> int:
 def _as_list(value: Any) -> object:
     """Tensors, arrays and ranges."""
     return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_redacted(key): _redacted(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_redacted(item) for item in value]
+    return redact_text(value) if isinstance(value, str) else value
 
 
 def _figure(figure: Figure) -> Figure:

@@ -13,8 +13,6 @@ from syncbench._secrets import redact_text
 _OUR_FOLDER = Path(__file__).resolve().parents[1]
 _LONGEST_LINE = 300
 
-USERS_ERRORS = (Exception, SystemExit)
-
 
 class DefinitionError(UsageError):
     """A case file runs, but what it defines is no case."""
@@ -36,7 +34,8 @@ class Attempt:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
-        if not isinstance(error, USERS_ERRORS) or isinstance(error, DefinitionError):
+        # Not only Exception: sys.exit(), pytest.fail() and a cancelled task are the case's failures too.
+        if error is None or isinstance(error, KeyboardInterrupt | DefinitionError):
             return False
         if isinstance(error, NoStepError):
             self.failure = str(error)
@@ -48,7 +47,11 @@ class Attempt:
 
 
 def describe(error: BaseException) -> str:
-    return one_line(f"{type(error).__name__}: {error}".removesuffix(": "))
+    try:
+        message = str(error)
+    except Exception:  # its __str__ is the user's code too
+        message = ""
+    return one_line(f"{type(error).__name__}: {message}".removesuffix(": "))
 
 
 def one_line(text: str) -> str:

@@ -14,7 +14,7 @@ from syncbench._files import replace_file
 from syncbench._record.events import Sync
 from syncbench._record.result import Run, SweepPoint, Times
 from syncbench._runner.definition import Step, fresh
-from syncbench._runner.failures import USERS_ERRORS, describe
+from syncbench._runner.failures import describe
 from syncbench._runner.files import CaseFile
 from syncbench._timing.abba import PAIRS, time_variants
 from syncbench._traces.join import add_measurements
@@ -83,6 +83,6 @@ def _noting_failure(runs: Sequence[Run], what: str) -> Iterator[None]:
     """The counts and the checks stand without these passes, so a failure here only leaves times absent."""
     try:
         yield
-    except USERS_ERRORS as error:
+    except (Exception, SystemExit) as error:
         for run in runs:
             run.notes.append(f"{what} stopped at {describe(error)}")

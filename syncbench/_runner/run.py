@@ -1,5 +1,6 @@
 """Running cases from start to end."""
 
+import os
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from syncbench._record.events import Sync
 from syncbench._record.result import FORMAT, Case, Result, Run
 from syncbench._runner.checks import add_output_check, own_check
 from syncbench._runner.counting import CountingPass
-from syncbench._runner.definition import Definition, fresh, neighbours_importable
+from syncbench._runner.definition import Definition, fresh
 from syncbench._runner.exhibits import add_exhibit
 from syncbench._runner.failures import Attempt, one_line
 from syncbench._runner.files import CaseFile, find_cases
@@ -79,7 +80,7 @@ class _RunningCase:
         self.record = Case(name=self.file.name, summary=one_line(self.file.summary))
 
     def load(self) -> None:
-        with neighbours_importable(self.file), self._attempt("import") as attempt, fresh(self.file) as loaded:
+        with self._attempt("import") as attempt, fresh(self.file) as loaded:
             self._definition = loaded
         if attempt.failure:
             run = Run(
@@ -90,33 +91,31 @@ class _RunningCase:
     def count_and_check(self) -> None:
         if not (definition := self._definition):
             return
-        with neighbours_importable(self.file):
-            for variant in definition.variants:
-                run = self._count(variant)
-                for check in () if run.partial else definition.checks:
-                    with self._attempt(f"{check} of {variant}") as attempt, fresh(self.file) as loaded:
-                        run.checks.append(own_check(loaded, check, variant))
-                    _mark_partial(run, attempt.failure)
-            for run in self.runs:
-                with self._attempt(f"comparing the outputs of {run.variant}") as attempt:
-                    add_output_check(run, definition, self._outputs)  # runs the outputs' own __eq__
+        for variant in definition.variants:
+            run = self._count(variant)
+            for check in () if run.partial else definition.checks:
+                with self._attempt(f"{check} of {variant}") as attempt, fresh(self.file) as loaded:
+                    run.checks.append(own_check(loaded, check, variant))
                 _mark_partial(run, attempt.failure)
-            self._outputs.clear()
-            if not self.counts_only and not any(run.partial for run in self.runs):
-                self._add_exhibits(definition)
+        for run in self.runs:
+            with self._attempt(f"comparing the outputs of {run.variant}") as attempt:
+                add_output_check(run, definition, self._outputs)  # runs the outputs' own __eq__
+            _mark_partial(run, attempt.failure)
+        self._outputs.clear()
+        if not self.counts_only and not any(run.partial for run in self.runs):
+            self._add_exhibits(definition)
 
     def measure(self, out: Path | None) -> None:
         from syncbench._runner.measuring import add_profile, add_times  # sim need not load the trace reader
 
         whole_runs = [run for run in self.runs if not run.partial]
-        with neighbours_importable(self.file):
-            for run in whole_runs:
-                self.progress(f"{self.file.name}: profiling {run.variant}")
-                add_profile(self.file, run, self._syncs_by_step[run.variant], out)
-            # A ratio is read as one to the first variant, so no other may take its place.
-            if self.runs and not self.runs[0].partial:
-                self.progress(f"{self.file.name}: timing")
-                add_times(self.file, whole_runs, with_sweep=out is not None)
+        for run in whole_runs:
+            self.progress(f"{self.file.name}: profiling {run.variant}")
+            add_profile(self.file, run, self._syncs_by_step[run.variant], out)
+        # A ratio is read as one to the first variant, so no other may take its place.
+        if self.runs and not self.runs[0].partial:
+            self.progress(f"{self.file.name}: timing")
+            add_times(self.file, whole_runs, with_sweep=out is not None)
 
     def _count(self, variant: str) -> Run:
         assert self._definition
@@ -168,6 +167,11 @@ def _mark_partial(run: Run, failure: str | None) -> None:
 
 def _portable(file: CaseFile) -> str:
     """The argument for a reviewer, whose checkout lies elsewhere."""
-    if file.is_built_in or not file.path.is_relative_to(Path.cwd()):
+    if file.is_built_in:
         return file.argument
-    return file.path.relative_to(Path.cwd()).as_posix()
+    if file.path.is_relative_to(Path.cwd()):
+        return file.path.relative_to(Path.cwd()).as_posix()
+    # A relative path into the home folder would spell it in a form that cannot be hidden.
+    home = os.path.expanduser("~")
+    enters_home = file.path.is_relative_to(home) and not Path.cwd().is_relative_to(home)
+    return str(file.path) if enters_home else file.argument

@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, ItemsView, Mapping, ValuesView
 from enum import Enum
-from types import ModuleType
+from types import MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy
@@ -23,14 +23,17 @@ def snapshot(value: object, keep: Callable[[torch.Tensor], torch.Tensor] = torch
 
     def copy(value: Any, parents: tuple[int, ...]) -> Any:
         if isinstance(value, torch.Tensor) and not value.is_nested:
-            return keep(_dense(value.detach()))
+            return Opaque("meta tensor") if value.is_meta else keep(_dense(value.detach()))
+        if isinstance(value, float):  # numpy's float64 too: nobody chose that dtype for numpy.mean(losses)
+            return float(value)
         if _is_array(value):
             array = numpy.asarray(value)
-            is_numeric = array.dtype.kind in "biufc"
-            return torch.from_numpy(array.copy()) if is_numeric else copy(array.tolist(), parents)
+            if array.dtype.kind not in "biufc":
+                return copy(array.tolist(), parents)
+            return torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
         if isinstance(value, Enum):  # each variant has its own copy of the file's classes
             return value.name
-        if value is None or isinstance(value, int | float | complex | str | bytes | Opaque):
+        if value is None or isinstance(value, int | complex | str | bytes | Opaque):
             return value
         if id(value) in parents:
             return Opaque("cycle")
@@ -40,8 +43,7 @@ def snapshot(value: object, keep: Callable[[torch.Tensor], torch.Tensor] = torch
                 return {_key(key): copy(item, parents) for key, item in items.items()}
             case list(items):
                 return [copy(item, parents) for item in items]
-        defines_equality = any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
-        if not (defines_equality or isinstance(value, torch.dtype)):
+        if not (_defines_equality(value) or isinstance(value, torch.dtype)):
             return Opaque(type(value).__name__)
         return value.copy() if isinstance(value, set | bytearray) else value
 
@@ -57,7 +59,7 @@ def _is_array(value: object) -> bool:
 def _contents(value: Any) -> dict[Any, Any] | list[Any] | None:
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, list | tuple | deque | range):
+    if isinstance(value, list | tuple | deque | range | ValuesView | ItemsView):
         return list(value)
     if isinstance(value, torch.Tensor):
         return list(value.unbind())
@@ -67,7 +69,25 @@ def _contents(value: Any) -> dict[Any, Any] | list[Any] | None:
         return dict(value.state_dict())
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return dict(getattr(value, "__dict__", {})) or None
+    return dict(getattr(value, "__dict__", {})) or _slots(value) or None
+
+
+def _slots(value: object) -> dict[str, Any]:
+    """Not those of a class with an equality of its own: a path's slots hold caches."""
+    if _defines_equality(value):
+        return {}
+    names = (
+        name
+        for kind in type(value).__mro__
+        if "__slots__" in vars(kind)
+        for name, member in vars(kind).items()
+        if isinstance(member, MemberDescriptorType)
+    )
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+def _defines_equality(value: object) -> bool:
+    return any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
 def _key(key: object) -> object:

@@ -2,6 +2,7 @@ import dataclasses
 import enum
 import math
 import random
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy
@@ -18,6 +19,13 @@ NAN, INF = math.nan, math.inf
 
 def compared(seen, wanted):
     return compare({"step 1": snapshot(seen)}, {"step 1": snapshot(wanted)})
+
+
+class Slotted:
+    __slots__ = ("unset", "x")
+
+    def __init__(self, x):
+        self.x = x
 
 
 def own_classes(value):
@@ -41,6 +49,9 @@ def own_classes(value):
         ([tensor(1.5), tensor(True)], (1.5, True)),
         (numpy.arange(4.0)[::-1], tensor([3.0, 2, 1, 0], dtype=torch.float64)),
         (numpy.float32(2), 2),
+        (numpy.mean([0.1, 0.2]), tensor([0.1, 0.2]).mean()),
+        (numpy.ones(2, ">f4"), torch.ones(2)),
+        (Path("a") / "b", Path("a/b")),
         (pandas.DataFrame({"loss": [1.0, NAN], "name": ["a", "b"]}), [[1.0, "a"], [NAN, "b"]]),
         (numpy.array(["a", "b"]), ["a", "b"]),
         (torch.eye(2).to_sparse(), torch.eye(2)),
@@ -76,6 +87,8 @@ def test_same(seen, wanted):
         ({"a": 1}, {"b": 1}, ": the keys ['a'], not the keys ['b']", None),
         ({"a": [0, "x"]}, {"a": [0, "y"]}, "['a'][1]: 'x', not 'y'", 0),
         (SimpleNamespace(x=tensor(2.0)), SimpleNamespace(x=tensor(1.0)), "['x']: 1 of 1 values differ", 1),
+        (Slotted(2), Slotted(1), "['x']: 2, not 1", 1),
+        ({"a": tensor(2)}.values(), {"a": tensor(1)}.values(), "[0]: 1 of 1 values differ", 1),
         (own_classes(3.0), own_classes(1.0), "['<Mode.TRAIN: 1>']['loss']: 1 of 1 values differ", 2),
     ],
 )
@@ -115,8 +128,12 @@ def test_a_snapshot_outlasts_changes():
 def test_what_has_no_value_is_named_and_not_counted():
     cycle = []
     cycle.append(cycle)
-    comparison = compared([cycle, iter("a"), None], [cycle, iter("b"), None])
-    assert (comparison.compared, comparison.skipped_types) == (0, {"cycle", "str_ascii_iterator"})
+    meta = torch.empty(1, device="meta")
+    comparison = compared([cycle, iter("a"), None, meta], [cycle, iter("b"), None, meta])
+    assert (comparison.compared, comparison.skipped_types) == (
+        0,
+        {"cycle", "str_ascii_iterator", "meta tensor"},
+    )
 
 
 def test_the_summary_says_where_the_largest_difference_is():

@@ -70,12 +70,14 @@ def test_every_pattern_is_accepted_as_it_is():
 def test_each_variant_starts_afresh(run):
     folder = os.getcwd()
     _, after = run("""
-        import os, random, numpy
+        import os, random, sys, numpy
         calls, weights = [], torch.randn(2, device="cuda")
 
         def step():
             calls.append(weights.add_(1).clone())
             seen = torch.is_grad_enabled(), torch.get_default_dtype(), os.getcwd()
+            seen += torch.is_anomaly_enabled(), torch.are_deterministic_algorithms_enabled()
+            seen += (sys.stdout is None,)
             draws = random.random(), numpy.random.rand(), torch.rand(1), torch.rand(1, device="cuda")
             return calls, seen, draws
 
@@ -85,7 +87,10 @@ def test_each_variant_starts_afresh(run):
                 if len(calls) == 12:
                     torch.set_grad_enabled(False)
                     torch.set_default_dtype(torch.float64)
+                    torch.autograd.set_detect_anomaly(True)
+                    torch._C._set_deterministic_algorithms(True)
                     os.chdir("..")
+                    sys.stdout = None
                 return output
             return spoiling_step
 
@@ -197,6 +202,9 @@ def test_a_variant_that_raises_keeps_its_counts_and_spares_the_others(run, capsy
         ("raise SystemExit(0)", "after raised SystemExit: 0"),
         ("pass", "after(device) must return the step function, but it returned None"),
         ("raise KeyboardInterrupt", "interrupted"),
+        ("__import__('pytest').fail('no')", "after raised Failed: no"),
+        ("raise type('Mute', (Exception,), {'__str__': None})", "after raised Mute"),
+        ("return lambda: (yield)", "the step of after must be a plain function, with no async and no yield"),
         (
             "raise OSError('at https://me:hunter22@example.com\\n!')",
             "after raised OSError: at https://***@example.com !",
@@ -238,6 +246,37 @@ def test_each_case_imports_its_own_neighbours(write):
     runs = run_cases(files, backend="sim").runs
     assert [(run.name, run.syncs_per_step) for run in runs] == [("1/case.py", 1), ("2/case.py", 2)]
     assert sys.path == path
+
+
+def test_the_files_beside_a_case_start_afresh_too(write, run):
+    write("weights = torch.randn(2, device='cuda')", name="model_of_case.py")
+    _, after = run("""
+        from model_of_case import weights
+
+        def before(device): return lambda: weights.add_(torch.randn(2, device=device))
+        after = before
+    """)
+    assert verdicts(after) == {"same_outputs": (True, False)}
+
+
+def test_the_home_folder_is_not_published(write, tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    monkeypatch.setenv("HOME", str(tmp_path / "alice"))
+    exhibit = """
+        def where(device, count_syncs): return {"title": __file__, "columns": ["a"], "rows": [[__file__]]}
+        EXHIBITS = [where]
+    """
+    write(PLAIN, exhibit, name="alice/case.py")
+    result = run_cases(["../alice/case.py"], backend="sim")
+    assert result.cases[0].tables[0].rows == [["~/case.py"]]
+    assert "alice" not in repr(result)
+
+
+def test_a_stack_ends_at_the_step(run):
+    before, after = run(PLAIN, "def after(device): return torch.ones((), device=device).item")
+    assert [frame.file for frame in before.sites[0].stack] == [before.sites[0].file]
+    assert [(site.file, site.count) for site in after.sites] == [(None, 10)]
 
 
 def test_a_script_that_parses_its_arguments_does_not_see_ours(run):
