@@ -41,12 +41,19 @@ def timeline(
 
 
 def _thinned(waits: list[Span]) -> list[Span]:
-    """Of the waits that start within one pixel, keep the longest."""
+    """Push together the waits that start within one pixel, under the name of the longest."""
     if len(waits) <= _MOST_SPANS:
         return waits
     pixel_us = (waits[-1].start_us - waits[0].start_us) / _MOST_SPANS or 1
     pixels = groupby(waits, key=lambda wait: (wait.start_us - waits[0].start_us) // pixel_us)
-    return [max(pixel, key=lambda wait: wait.end_us - wait.start_us) for _, pixel in pixels]
+    return [_pushed_together(list(pixel)) for _, pixel in pixels]
+
+
+def _pushed_together(waits: list[Span]) -> Span:
+    """Their length is kept, or a host that waits often and briefly would seem never to wait."""
+    length_us = sum(end - start for start, end in union((wait.start_us, wait.end_us) for wait in waits))
+    longest = max(waits, key=lambda wait: wait.end_us - wait.start_us)
+    return Span(waits[0].start_us, waits[0].start_us + length_us, longest.label)
 
 
 def _coarsened(busy: list[Interval]) -> list[Interval]:

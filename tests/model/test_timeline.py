@@ -21,11 +21,12 @@ def test_many_kernels_become_few_spans_and_an_idle_device_still_looks_idle():
     assert spans(lane)[-1] == (1_500_000, 2_000_000)
 
 
-def test_of_many_waits_the_longest_stay_and_no_stretch_loses_all():
+def test_of_many_waits_the_longest_keep_their_names_and_no_time_is_lost():
     waits = [Span(10 * number, 10 * number + 1, "short") for number in range(5_000)]
     lane = timeline(0, [*waits, Span(60_000, 70_000, "long")], [], []).waits
     assert len(lane) <= 1_001
     assert lane[-1].label == "long"
+    assert sum(end - start for start, end in spans(lane)) == 15_000
     assert {wait.start_us // 100 for wait in lane[:-1]} == set(range(500))
 
 
