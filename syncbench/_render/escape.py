@@ -7,6 +7,8 @@ _LIVE_WORD = re.compile(r"[@$]|#\d|://|www\.|:[\w+-]+:|^::|GH-\d", re.IGNORECASE
 _MARKUP = re.compile(r"[\\`*\[\]|~#]|(?<![^\W_])_|_(?![^\W_])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _BREAKS_A_CODE_SPAN = re.compile(r"[`|]|<[A-Za-z/!?]")
+_LIVE_IN_HTML_CODE = re.compile(r"[\\`*_\[\]|~&<>$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
+"""Between `<code>` tags Markdown is still read, and an address would become a link."""
 
 
 def printable(text: str) -> str:
@@ -37,7 +39,7 @@ def markdown_code(text: str) -> str:
     text = printable(text).strip()
     if not _BREAKS_A_CODE_SPAN.search(text):
         return f"`{text}`" if text else ""
-    return "<code>" + re.sub(r"[\\`*_\[\]|~&<>$@]", lambda found: f"&#{ord(found[0])};", text) + "</code>"
+    return "<code>" + _LIVE_IN_HTML_CODE.sub(lambda found: f"&#{ord(found[0])};", text) + "</code>"
 
 
 def markdown_block(command: str) -> str:

@@ -40,7 +40,10 @@ def of_values(runs: Sequence[Run]) -> str:
 
 def explained(run: Run) -> str:
     if run.source == "sim":
-        return "sim: no GPU ran this. Counts are predicted from CUDA's rules, and any times are modelled."
+        return (
+            "sim: no GPU ran this. Counts are predicted from CUDA's rules, and any times are modelled. "
+            "The times leave out host code that launches nothing, such as data loading."
+        )
     where = "on a GPU" if run.source == "cuda" else "in a saved trace"
     said = f"{run.source}: counts were observed {where}, and any times were measured."
     if run.source == "cuda":

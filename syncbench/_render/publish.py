@@ -22,14 +22,14 @@ def prepare(out: Path | None) -> None:
 def publish(result: Result, out: Path | None) -> None:
     try:
         terminal.show(view(result))
-    finally:  # a closed pipe must not cost the files
+    finally:  # output that cannot be written must not cost the files
         if out is not None:
             write(result, out)
 
 
 def write(result: Result, out: Path) -> None:
     """Write the result, its reports, its tables and its plots, and say so on stderr."""
-    messages = Console(stderr=True)
+    messages = terminal.SteadyConsole(stderr=True)
     with folder.opened(out) as target:
         try:
             target.save(result)  # first, since all else can be made again from it

@@ -1,5 +1,6 @@
 """A view as terminal text. Piped, it has no colour and no line is wrapped, so it can be searched."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -7,6 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from syncbench._errors import UsageError
 from syncbench._render.blocks import Block, Bullets, Code, Command, Line, Paragraph, Row, Strong, Table, View
 from syncbench._render.escape import printable, terminal_line
 
@@ -17,11 +19,28 @@ _NARROWEST_FIRST_COLUMN = 24
 _LONGEST_HEADING = 14
 
 
+class SteadyConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """`| head` is no failure. rich would exit with 1, which here says that a check failed."""
+        _discard_output(self)
+
+
+def _discard_output(console: Console) -> None:
+    """Otherwise Python tries the unwritten text again as it exits, and then changes the exit code."""
+    console.quiet = True
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), console.file.fileno())
+
+
 def show(view: View, console: Console | None = None) -> None:
-    console = console or Console()
+    console = console or SteadyConsole()
     lines = _Page(console.width, wraps=console.is_terminal).of(view)
     text = Text("\n").join(_harmless(line, console.encoding) for line in lines)
-    console.print(Text(text.plain) if console.no_color else text, soft_wrap=True)
+    try:
+        console.print(Text(text.plain) if console.no_color else text, soft_wrap=True)
+    except OSError as error:
+        _discard_output(console)
+        raise UsageError(f"standard output: cannot write it: {error.strerror}") from None
 
 
 def say(line: Line, console: Console | None = None) -> None:

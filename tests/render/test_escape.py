@@ -89,6 +89,10 @@ def test_random_text_reads_back_from_a_markdown_table():
             assert set(page.tags) <= {"table", "thead", "tr", "th", "code"}
 
 
+def test_an_address_between_code_tags_cannot_become_a_link():
+    assert escape.markdown_code("a|http://www.b") == "<code>a&#124;http&#58;//www&#46;b</code>"
+
+
 def test_annotations_hold_no_separators():
     assert escape.annotation_message("50%\r\n::error::x\x1b") == "50%25%0A::error::x\\x1b"
     assert escape.annotation_property("a,b:c.py") == "a%2Cb%3Ac.py"

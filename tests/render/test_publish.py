@@ -82,12 +82,12 @@ def test_a_bad_folder_is_refused_before_the_work(tmp_path, out, cause):
         publish.prepare(tmp_path / out)
 
 
-def test_a_closed_pipe_does_not_cost_the_files(tmp_path, monkeypatch):
-    def close_pipe(*_):
-        raise BrokenPipeError
+def test_output_that_cannot_be_written_does_not_cost_the_files(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise UsageError("standard output: cannot write it")
 
-    monkeypatch.setattr(terminal, "show", close_pipe)
-    with pytest.raises(BrokenPipeError):
+    monkeypatch.setattr(terminal, "show", refuse)
+    with pytest.raises(UsageError):
         publish.publish(records.comparison(), tmp_path)
     assert set(contents(tmp_path)) >= REPORTS
 

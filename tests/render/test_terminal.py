@@ -1,8 +1,11 @@
 import io
+import os
+import sys
 
 import pytest
 from rich.console import Console
 
+from syncbench._errors import UsageError
 from syncbench._render import terminal
 from syncbench._render.view import view
 from tests.render import media, records
@@ -42,3 +45,20 @@ def test_a_stream_that_takes_only_ascii_gets_the_whole_report():
     terminal.show(view(result), Console(file=stream))
     assert b"290 us" in stream.buffer.getvalue()
     assert b"\\xe9.py:31" in stream.buffer.getvalue()
+
+
+def test_a_closed_pipe_is_no_failure(monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        terminal.show(view(records.case()))
+        assert os.path.samestat(os.fstat(writer), os.stat(os.devnull))
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_gets_one_line(monkeypatch):
+    with open("/dev/full", "w") as full:
+        monkeypatch.setattr(sys, "stdout", full)
+        with pytest.raises(UsageError, match="standard output: cannot write it: No space left"):
+            terminal.show(view(records.case()))

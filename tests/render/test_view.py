@@ -63,7 +63,7 @@ def test_the_three_media_say_the_same(form):
         (
             as_case(run(steady(1)), after(steady(1, "print(loss)", line=9))),
             "No change in the count: 1 sync per step before and after (predicted); "
-            "the wait only moved from train.py:7 to train.py:9.",
+            "the wait only moved from train.py:7 to train.py:9; results not checked.",
         ),
         (
             pair([steady(1)], [steady(1), steady(2, "print(loss)")], source="cuda"),
@@ -101,12 +101,26 @@ def test_the_three_media_say_the_same(form):
         (as_case(run(steady(1)), after(partial=True)), "No verdict: after did not finish."),
         (as_case(run(steady(1)), after(used_device=False)), "No verdict: after never used the device."),
         (result(run(used_device=False)), "Nothing to count: the device was never used."),
+        (
+            result(run(used_device=False, source="trace")),
+            "Nothing to count: the trace holds no calls to a GPU.",
+        ),
+        (
+            as_case(run(steady(1)), after()),
+            "Syncs per step fall from 1 to 0 (predicted); results not checked.",
+        ),
         (result(run(site(5))), "0.5 syncs per step, and 5 syncs at 1 site in all (predicted)."),
         (result(run(site(5), steps=0, partial=True)), "Partial result: 5 syncs at 1 site (predicted)."),
     ],
 )
 def test_the_verdict(shown, sentence):
     assert verdict(shown) == sentence
+
+
+def test_a_case_lists_the_site_with_the_most_to_gain_first():
+    sites = [site(file=f"saves_{us}.py", saving=Saving(per_step_us=us)) for us in (1, 9)]
+    shown = media.printed(as_case(run(*sites)))
+    assert shown.index("saves_9.py") < shown.index("saves_1.py")
 
 
 def test_several_cases_get_one_verdict_and_a_shared_note_once():

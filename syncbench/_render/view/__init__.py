@@ -20,7 +20,9 @@ def view(result: Result) -> View:
         *context.environment(result.runs),
     ]
     if result.confirm_command:
-        closing.append(Command("To confirm this on a GPU", result.confirm_command))
+        is_predicted = any(run.source == "sim" for run in result.runs)
+        title = "To confirm this on a GPU" if is_predicted else "To repeat this"
+        closing.append(Command(title, result.confirm_command))
     sections = [_section(subject, shared_notes, is_alone=len(found) == 1) for subject in found]
     return View(verdicts.overall(found), sections, closing)
 

@@ -10,8 +10,8 @@ from syncbench._render.units import counted, listed
 from syncbench._render.view import columns
 from syncbench._render.view.sites import place, reference, source
 
-_UNSETTLED = ("not checked", "not deterministic")
-_GRAVITY = {"changed": 0, "not deterministic": 1, "same": 2, "not checked": 3}
+_UNSETTLED = ("not checked", "not deterministic", "differ")
+_GRAVITY = {"changed": 0, "differ": 1, "not deterministic": 1, "same": 2, "not checked": 3}
 
 
 def outcome(check: Check) -> Strong:

@@ -63,7 +63,13 @@ def _time_table(run: Run, step: str) -> list[Block]:
             ("GPU busy", times.gpu_busy_us, of_lowest_rank),
             ("GPU idle", times.gpu_idle_us, of_lowest_rank or "no kernel or copy was running"),
         ]
-    figures.append(("closing sync", times.closing_sync_us, "the profiler's own, so not a site"))
+    figures.append(
+        (
+            "closing sync",
+            times.closing_sync_us,
+            "the profiler's own, so not a site" + f"; {of_lowest_rank}" * has_ranks,
+        )
+    )
     if run.sites:
         figures.append(("host blocked", run.blocked_us, "in all syncs" + " of all ranks" * has_ranks))
     rows = [Row([[name], us, [remark]]) for name, us, remark in figures if us is not None]

@@ -8,7 +8,7 @@ from syncbench._record import result as record
 from syncbench._record.result import Ratio, Run, Times
 from syncbench._render import origin
 from syncbench._render.blocks import Block, Bullets, Cell, Code, Column, Line, Paragraph, Row, Table, joined
-from syncbench._render.subjects import Subject, blocked_per_step_us, saved_us
+from syncbench._render.subjects import Subject, blocked_per_step_us, by_cost, saved_us
 from syncbench._render.units import duration
 from syncbench._render.view import checks, columns, sites
 
@@ -99,7 +99,7 @@ def _site_table(subject: Subject) -> list[Block]:
     ]
     rows = []
     for run in subject.runs:
-        for site in run.sites:
+        for site in by_cost(run):
             times = [blocked_per_step_us(run, site.blocked_us), saved_us(site.saving)]
             details = [sites.rhythm(run, [site], step), *sites.site_caveats(run, site)]
             rows.append(sites.site_row([site], [[run.variant], per_step(run, [site]), *times], details))

@@ -16,7 +16,8 @@ def verdict(subject: Subject) -> Line:
     clauses = [_of_change(subject) if len(runs) > 1 else _of_run(runs[0], subject.step), checks.clause(runs)]
     if subject.form == "case":
         clauses.insert(1, checks.mended(runs[0], runs[-1]))
-    if subject.form == "comparison" and not any(run.checks for run in runs):
+    is_comparable = subject.form == "comparison" or (len(runs) > 1 and not _obstacle(subject))
+    if is_comparable and not any(run.checks for run in runs):
         clauses.append(["results not checked"])
     return _sentence([*clauses, _unfinished(runs[1:-1], "variant")])
 
@@ -52,7 +53,9 @@ def _of_run(run: Run, step: str) -> Line:
     mark = f" ({origin.of_counts([run])})"
     opening: Line = [Strong("Partial result", "bad"), ": "] if run.partial else []
     if not run.sites and not run.used_device:
-        return [*opening, Strong("Nothing to count", "warning"), ": the device was never used"]
+        # A trace may have been recorded without the GPU's side, so it tells nothing of the program.
+        cause = "the trace holds no calls to a GPU" if run.source == "trace" else "the device was never used"
+        return [*opening, Strong("Nothing to count", "warning"), f": {cause}"]
     if not run.sites:
         steps = f" in {counted(run.steps, step)}" * has_steps(run)
         return [*opening, Strong("0 syncs") if run.partial else Strong("No syncs", "good"), steps + mark]
@@ -85,7 +88,8 @@ def _obstacle(subject: Subject) -> Line:
         if run.partial:
             return [Code(run.variant), " did not finish"]
         if not run.used_device and not run.sites:
-            return [Code(run.variant), " never used the device"]
+            lack = "holds no calls to a GPU" if run.source == "trace" else "never used the device"
+            return [Code(run.variant), f" {lack}"]
     return []
 
 
