@@ -1,6 +1,7 @@
 """Names for source files that stay the same on another machine, and say whose code a file is."""
 
 import functools
+import glob
 import os
 import sysconfig
 from pathlib import Path
@@ -47,7 +48,10 @@ def _install_root(path: Path) -> Path | None:
     for parent in path.parents:
         if parent.name in _INSTALL_FOLDERS or parent in (_STANDARD_LIBRARY, _SCRIPTS):
             return parent
-    return None
+    # `pip install --target` uses a folder of any name, but leaves this mark in it.
+    root = _package_root(path) or path.parent
+    name = path.relative_to(root).parts[0].removesuffix(".py")
+    return root if glob.glob(f"{glob.escape(name)}-*.dist-info", root_dir=root) else None
 
 
 def _package_root(path: Path) -> Path | None:

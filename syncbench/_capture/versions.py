@@ -11,14 +11,18 @@ from syncbench._capture import paths
 
 def library_versions(files: Iterable[str]) -> dict[str, str]:
     """By import name, for files named from their package down. The user's own packages are left out."""
-    versions = {name: _installed_version(name) for name in sorted({file.partition("/")[0] for file in files})}
+    names = sorted({file.partition("/")[0].removesuffix(".py") for file in files})
+    versions = {name: _installed_version(name) for name in names}
     return {name: version for name, version in versions.items() if version}
 
 
 def _installed_version(name: str) -> str | None:
+    if name in ("syncbench", "__main__") or name in sys.stdlib_module_names:
+        return None
     package = sys.modules.get(name)
-    folders = getattr(package, "__path__", ())
-    if name == "syncbench" or not any(paths.is_installed(Path(folder).resolve()) for folder in folders):
+    file = getattr(package, "__file__", None)
+    places = [file] if file else getattr(package, "__path__", ())  # a namespace package has no file
+    if not any(paths.is_installed(Path(place).resolve()) for place in places):
         return None
     if version := getattr(package, "__version__", None):
         return str(version)

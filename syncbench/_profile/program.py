@@ -19,7 +19,8 @@ from syncbench._secrets import redact_command, redact_text
 _STARTUP_FOLDER = Path(__file__).with_name("startup")
 _NOTHING_SEEN = (
     "No process was seen to import torch, so nothing was counted. "
-    "Python's -E, -I and -S options hide a process, and so does replacing PYTHONPATH."
+    "Python's -E, -I and -S options hide a process, and so does replacing PYTHONPATH: "
+    "set it in front of `syncbench`, or add to it, as in `PYTHONPATH=src:$PYTHONPATH`."
 )
 
 
