@@ -15,7 +15,7 @@ from syncbench._compare.outputs import read_output, require_file_or_nothing, vac
 from syncbench._compare.same_results import file_check, parameters_check
 from syncbench._compare.sandbox import Sandbox
 from syncbench._errors import UsageError
-from syncbench._profile.program import profile, program_name, require_command
+from syncbench._profile.program import for_another_machine, profile, program_name, require_command
 from syncbench._record.events import Source
 from syncbench._record.result import FORMAT, Check, Result, Run
 from syncbench._render.escape import terminal_line
@@ -140,7 +140,8 @@ class _Sides:
                 variant=variant,
             )
             outputs = {name: read_output(path, name, job.max_bytes) for name, path in paths.items()}
-        run.failure = run.failure and run.failure.replace(f"{sandbox.root}{os.sep}", "")
+        run.failure = run.failure and sandbox.without_its_path(run.failure)
+        run.notes = [sandbox.without_its_path(note) for note in run.notes]
         return _Outcome(run, outputs, sandbox.log()["own"])
 
     def _provenance(self, revision: Revision, outcome: _Outcome) -> Iterator[str]:
@@ -215,4 +216,4 @@ def _confirm_command(
     words += ["--max-updates", str(job.max_updates)] if job.max_updates else []
     folder = Path.cwd().resolve().relative_to(repository.root)
     go_there = f"cd {shlex.quote(folder.as_posix())} && " if folder.parts else ""
-    return go_there + shlex.join([*words, "--", *redact_command(command)])
+    return f"{go_there}{shlex.join(words)} -- {for_another_machine(redact_command(command))}"

@@ -43,6 +43,15 @@ def parameters_check(before: str | None, after: str | None, again: str | None = 
     return _differing(PARAMETERS, f"{_WHAT_PARAMETERS_ARE} differ", is_repeatable)
 
 
+def saved_parameters_check(before: str | None, after: str | None) -> Check:
+    """Saved runs cannot be repeated, so a difference fails nothing: any two unseeded runs would show one."""
+    check = parameters_check(before, after)
+    if check.passed:
+        return check
+    detail = f"{_WHAT_PARAMETERS_ARE} differ; compare two revisions to tell a change from an unseeded program"
+    return Check(name=PARAMETERS, passed=True, outcome="differ", detail=detail)
+
+
 def file_check(name: str, before: bytes | None, after: bytes | None, again: bytes | None = None) -> Check:
     """From the contents of a file that the program writes. None where it wrote none."""
     if not before and not after:

@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from syncbench._compare.git import Repository, Revision
 from syncbench._compare.local_files import LocalFiles
 from syncbench._errors import UsageError
+from syncbench._secrets import redact_source
 
 _STARTUP_FOLDER = Path(__file__).with_name("startup")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -72,6 +73,10 @@ class Sandbox:
         names = "|".join(map(re.escape, sorted(self._names_of_checkout(), key=len, reverse=True)))
         pattern = rf"""(?<![\w./-])(?:{names})(?=$|[/\\:;,"']|\s+(?:[-&|]|$)){shared}"""
         return re.sub(pattern, lambda _: root or str(self.root), text)
+
+    def without_its_path(self, text: str) -> str:
+        """The copy's path means nothing to a reader, and it can spell out the home directory."""
+        return redact_source(text.replace(f"{self.root}{os.sep}", "").replace(str(self._mirror), ""))
 
     def _names_of_checkout(self) -> set[str]:
         """Its real path, and the one by which the user's shell reached it."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from syncbench._compare.same_results import parameters_check
+from syncbench._compare.same_results import saved_parameters_check
 from syncbench._errors import UsageError
 from syncbench._inputs import require
 from syncbench._record import store
@@ -60,5 +60,6 @@ def _as_sides(name: str, pair: tuple[Run, Run], labels: list[str], notes: list[s
         for run, variant, label in zip(pair, ("before", "after"), labels, strict=True)
     )
     if (before.parameters_digest or after.parameters_digest) and not (before.partial or after.partial):
-        after.checks = [*after.checks, parameters_check(before.parameters_digest, after.parameters_digest)]
+        check = saved_parameters_check(before.parameters_digest, after.parameters_digest)
+        after.checks = [*after.checks, check]
     return [before, after]

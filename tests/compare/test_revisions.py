@@ -12,6 +12,7 @@ import pytest
 
 from syncbench._compare import local_files
 from syncbench._errors import UsageError
+from syncbench._record.result import Run
 from tests.compare.projects import REPORTS_ITS_LIBRARY, Project, assert_saw, compare, library
 
 
@@ -172,6 +173,17 @@ def test_git_works_inside_a_side_even_from_a_shallow_linked_worktree(changed, tm
     shallow.git("worktree", "add", str(tmp_path / "linked"))
     monkeypatch.chdir(tmp_path / "linked")
     assert_saw(compare("HEAD~1", "."), *reversed(shallow.git("log", "--format=%h").split()))
+
+
+def test_an_error_names_no_copy_and_no_home_directory(changed, monkeypatch):
+    def fail(command, cwd, name, variant, **_):
+        run = Run(name=name, variant=variant, source="sim", steps=0, sites=[], checks=[], partial=True)
+        run.failure = f"neither {cwd}/a nor {cwd.parent}/b is in {cwd}"
+        return run
+
+    monkeypatch.setenv("HOME", str(changed.root.parent))
+    monkeypatch.setattr("syncbench._compare.revisions.profile", fail)
+    assert compare().runs[0].failure == f"neither a nor ~/b is in ~/{changed.root.name}"
 
 
 def test_a_side_that_fails_ends_the_comparison(changed):

@@ -38,7 +38,7 @@ def compare(*arguments):
     ("after", "exit_code", "verdict"),
     [
         (run_of([LOSS], parameters_digest="a"), 0, ["fall from 24 to 12", "same", "parameters"]),
-        (run_of([LOSS], parameters_digest="b"), 1, ["changed", "parameters"]),
+        (run_of([LOSS], parameters_digest="b"), 0, ["results differ", "parameters"]),
         (run_of([NORM, LOSS]), 0, ["No change", "not checked"]),
         (run_of([LOSS, LOSS]), 0, ["only moved"]),
         (run_of([LOSS], checks=[Check(name="own", passed=False)]), 1, ["1 check failed"]),
