@@ -1,7 +1,8 @@
 """When a pytest run has a backend on, and whether a test used the device."""
 
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+import inspect
+from collections.abc import Generator
+from contextlib import ExitStack
 from typing import Any
 
 import pytest
@@ -52,17 +53,15 @@ class Devices:
     def pytest_unconfigure(self) -> None:
         self._for_test.close()  # Ctrl-C skips a test's teardown
 
-    @contextmanager
-    def requiring_use(self, item: pytest.Item) -> Iterator[Backend]:
-        """Fail the test unless the block uses the device: code that ran on the CPU cannot sync."""
-        backend = backends.required("max_syncs")
-        uses = backend.device_uses()
-        yield backend
-        if backend.name == "cuda":  # work in place leaves no mark on a real GPU, so fixtures count too
-            uses = self._uses_before_set_up
-            if any(fixture.argname in getattr(item, "fixturenames", ()) for fixture in self._for_fixtures):
-                return
-        if backend.device_uses() == uses:
+    def require_use(self, item: pytest.Item, backend: Backend, uses_before_body: int) -> None:
+        """Fail a test that did not use the device: code that ran on the CPU cannot sync."""
+        if backend.name == "cuda":  # work in place leaves no mark on a real GPU, so all set-up counts too
+            uses, fixtures = self._uses_before_set_up, getattr(item, "fixturenames", ())
+        else:  # here only views leave none, and they need a tensor that the test was handed
+            function = getattr(item, "function", None)
+            uses, fixtures = uses_before_body, inspect.signature(function).parameters if function else ()
+        has_tensors = any(fixture.argname in fixtures for fixture in self._for_fixtures)
+        if backend.device_uses() == uses and not has_tensors:
             advice = "If it chooses its device at import time, run pytest with --syncbench-backend=auto."
             pytest.fail(
                 f"The test never used the device, so it could not have synced. {advice}", pytrace=False

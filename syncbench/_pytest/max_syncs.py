@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from syncbench._capture import backends
 from syncbench._capture.patches import patched
 from syncbench._pytest.devices import Devices
 from syncbench._record.events import EarlyRead, Event, Location, Sync, Wait
@@ -43,8 +44,12 @@ class MaxSyncs:
             elif isinstance(event, EarlyRead):
                 races.append(event)
 
-        with self._devices.requiring_use(item) as backend, backend.session.listening(keep):
+        backend = backends.required("max_syncs")
+        uses = backend.device_uses()
+        with backend.session.listening(keep):
             yield
+        if not (syncs or races):
+            self._devices.require_use(item, backend, uses)
         if lines := [*_excess(syncs, limit, backend.name), *dict.fromkeys(map(_race, races))]:
             pytest.fail("\n".join(map(terminal_line, lines)), pytrace=False)
 

@@ -60,6 +60,14 @@ SUITE = """
     def test_on_the_cpu():
         torch.ones(3).sum().item()
 
+    @pytest.mark.max_syncs(0)
+    def test_only_views(x):
+        x[1:].unsqueeze(0)
+
+    @pytest.mark.max_syncs(0)
+    def test_only_a_wait():
+        torch.cuda.synchronize()
+
     @pytest.mark.max_syncs("none")
     def test_bad_mark():
         pass
@@ -147,6 +155,7 @@ PASS_EVERYWHERE = (
     "test_fixtures_are_not_counted",
     "test_at_the_limit",
     "test_allowed",
+    "test_only_views",
     "test_set_up_is_not_counted",
     "test_first_user",
     "test_unmarked_user",
@@ -156,7 +165,7 @@ PASS_EVERYWHERE = (
 
 def assert_counts_hold(outcomes):
     assert {name: outcomes[name] for name in PASS_EVERYWHERE} == dict.fromkeys(PASS_EVERYWHERE, "passed")
-    for name in ("test_another_thread", "test_the_body_is_counted", "test_second_user"):
+    for name in ("test_another_thread", "test_the_body_is_counted", "test_second_user", "test_only_a_wait"):
         assert "but max_syncs is 0" in outcomes[name]
     assert "2 x test_suite.py:31: x.sum().item()  (read" in outcomes["test_over_the_limit"]
     assert "allowed, so not counted: it is logged" in outcomes["test_over_the_limit"]
