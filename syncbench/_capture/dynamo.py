@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-import torch
+from torch._compile import _disable_dynamo
 
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
@@ -11,4 +11,4 @@ _Returned = TypeVar("_Returned")
 
 def never_compiled(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
     """Like `torch.compiler.disable`, whose import takes seconds, but that waits for the first call."""
-    return torch._disable_dynamo(function)
+    return _disable_dynamo(function)

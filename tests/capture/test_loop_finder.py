@@ -13,7 +13,7 @@ class Calls(Counter):
 
 
 def test_torch_still_has_a_lazy_way_to_disable_dynamo():
-    assert hasattr(torch, "_disable_dynamo"), "syncbench/_capture/dynamo.py needs another way"
+    assert hasattr(torch._compile, "_disable_dynamo"), "syncbench/_capture/dynamo.py needs another way"
 
 
 def test_a_compiled_loop_is_found_and_its_model_stays_one_graph():
