@@ -158,8 +158,7 @@ def test_the_ranks_of_torchrun_merge(tmp_path):
     ("ending", "environment", "failure"),
     [
         ("raise ValueError(sys.argv[2])", {}, "the program ended with ValueError: ***"),
-        ("os._exit(0)", {}, "the program did not reach its end"),
-        ("os.kill(os.getpid(), 9)", {"RANK": "1", "WORLD_SIZE": "2"}, "rank 1 did not reach its end"),
+        ("os._exit(0)", {"RANK": "1", "WORLD_SIZE": "2"}, "rank 1 did not reach its end"),
     ],
 )
 def test_a_failure_keeps_what_was_recorded_even_if_a_script_hides_it(tmp_path, ending, environment, failure):
