@@ -78,10 +78,10 @@ RULES: tuple[Rule, ...] = (
         why="The solver's status is read on request.",
     ),
     Waits(
-        "_linalg_svd _linalg_eigh linalg_polar linalg_matrix_sqrth",
+        "_linalg_svd _linalg_eigh linalg_polar linalg_matrix_sqrth cholesky",
         "error_check",
         when=_has_matrices,
-        why="The solver's status is read, to raise if it did not converge.",
+        why="The solver's status is read, to raise on failure, unless there is nothing to solve.",
     ),
     Waits(
         "_linalg_svd linalg_polar",

@@ -8,7 +8,7 @@ from syncbench._sim import dispatcher
 from syncbench._sim.device_checks import refuses_host_scalars
 from syncbench._sim.rules import RULES
 
-NEW_IN_2_14 = {"linalg_matrix_sqrth", "linalg_polar"}
+IN_ONE_RELEASE = {"cholesky", "linalg_matrix_sqrth", "linalg_polar"}
 
 
 def syncs_of(function):
@@ -20,7 +20,7 @@ def syncs_of(function):
 def test_every_target_exists():
     targets = {target for rule in RULES for target in rule.targets.split()}
     nodes = {target for target in targets if target[0].isupper()}
-    assert {target for target in targets - nodes if not dispatcher.overloads_of(target)} <= NEW_IN_2_14
+    assert {target for target in targets - nodes if not dispatcher.overloads_of(target)} <= IN_ONE_RELEASE
     assert not {node for node in nodes if not hasattr(torch._C._functions, node)}
 
 
