@@ -17,7 +17,7 @@ import torch
 
 import syncbench
 
-PAIRS = 15
+PAIRS = 31
 SECONDS_PER_BLOCK = 0.2
 
 

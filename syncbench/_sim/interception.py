@@ -30,7 +30,7 @@ def _interceptor(describe: Callable[[], Kernel]) -> Callable[..., Any]:
 
     def intercept(*args: Any, **kwargs: Any) -> Any:
         nonlocal kernel
-        kernel = kernel or describe().__call__
+        kernel = kernel or describe().fastest()
         with functions_unseen():
             set_excluded(True)
             try:

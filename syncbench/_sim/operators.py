@@ -1,6 +1,6 @@
 """The lower layer: what happens to each operator. Its rules apply, it runs, and its results are placed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,9 +11,9 @@ from syncbench._sim.context import thread
 from syncbench._sim.device_checks import refuses_host_scalars
 from syncbench._sim.dispatcher import KERNELS
 from syncbench._sim.gpu import gpu
-from syncbench._sim.internals import Operator
+from syncbench._sim.internals import Operator, storage_of
 from syncbench._sim.mode import seen_again
-from syncbench._sim.placement import HOST, as_device, pin, place, placement_of, tensors_in
+from syncbench._sim.placement import HOST, as_device, pin, place, placement_of, storage_placement, tensors_in
 from syncbench._sim.rulebook import Call, Computes, Mixes, ReturnsOnHost
 
 Args = Sequence[Any]
@@ -94,6 +94,26 @@ class Kernel:
         for position in self.host_results:
             place(result[position] if isinstance(result, tuple) else result, HOST)
         return result
+
+    def fastest(self) -> Callable[[Args, Kwargs], Any]:
+        is_special = self.rules or self.is_open or self.takes_device or self.draws or self.written
+        return self._run_ordinary if type(self) is Kernel and not is_special else self.__call__
+
+    def _run_ordinary(self, args: Args, kwargs: Kwargs) -> Any:
+        """A short way for the usual case. Caches are cold after a large operator, so each call counts."""
+        try:
+            placement = storage_placement(storage_of(args[0]))
+            if not (placement == HOST or thread.call.mixed or gpu.session.wants_launches) and not (
+                self.is_slow_in_half and args[0].dtype in precision.HALF_TYPES
+            ):
+                result = self.run_sealed(*args, **kwargs)
+                gpu.uses += 1
+                if self.returns_new:
+                    place(result, placement)
+                return result
+        except (IndexError, RuntimeError, TypeError):
+            pass  # nothing was written, so the long way can try again, and mend the call or raise
+        return self(args, kwargs)
 
     def call(self, args: Args, kwargs: Kwargs) -> Call:
         return Call(args, kwargs, self.parameters)
