@@ -12,6 +12,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMS = ROOT / "tests" / "exams"
+PATTERNS = ROOT / "syncbench" / "_selfcheck" / "patterns"
 NULLCUDA = ROOT / "tests" / "nullcuda" / "run"
 
 

@@ -41,10 +41,7 @@ def everything() -> list[Probe]:
 
 
 def patterns() -> Iterator[Probe]:
-    folder = _HERE / "patterns"
-    if not folder.is_dir():  # in a checkout; the build copies them from here
-        folder = _HERE.parents[1] / "tests" / "exams" / "patterns"
-    for path in sorted(folder.glob("*.py")):
+    for path in sorted(_HERE.glob("patterns/*.py")):
         variants = runpy.run_path(str(path))
         for variant in ("before", "after"):
             yield Probe("patterns", f"{path.stem} {variant}", functools.partial(variants[variant], "cuda"))

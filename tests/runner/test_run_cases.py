@@ -9,7 +9,7 @@ import torch
 from syncbench._errors import UsageError
 from syncbench._record import store
 from syncbench._runner.run import run_cases
-from tests.support import EXAMS
+from tests.support import PATTERNS
 
 PLAIN = """
 def before(device):
@@ -53,7 +53,7 @@ def test_only_the_counted_steps_count(run):
 
 
 def test_every_pattern_is_accepted_as_it_is():
-    folder = EXAMS / "patterns"
+    folder = PATTERNS
     expected = {
         row["pattern"]: row for row in csv.DictReader((folder / "expected.tsv").open(), delimiter="\t")
     }
