@@ -126,7 +126,9 @@ class Locator:
         filename = frame.f_code.co_filename
         if filename.startswith("<"):
             is_frozen = filename.startswith("<frozen ")
-            file = _File(filename, None, is_skipped=is_frozen, is_users=not is_frozen)
+            # Generated code may add a serial number and a path, as torch.fx does after the bracket.
+            name = redact_source("".join(filename.partition(">")[:2]))
+            file = _File(name, None, is_skipped=is_frozen, is_users=not is_frozen)
         else:
             path = Path(filename).resolve()
             name = paths.portable_name(path, frame.f_globals.get("__package__"), self._working_directory)

@@ -119,7 +119,12 @@ def _notes(verdict: Verdict, baseline: Baseline) -> Iterator[str]:
     if verdict.unchecked:
         yield f"The baseline had runs that did not run this time: {listed(verdict.unchecked)}."
     for each in verdict.runs:
-        yield from (note for note in each.run.notes if not note.startswith("Times "))  # the gate shows none
+        yield from (note for note in each.run.notes if not _is_about_times(note))
+
+
+def _is_about_times(note: str) -> bool:
+    """The gate shows none."""
+    return note.startswith("Times ") or "time saved" in note.lower()
 
 
 def _next_steps(verdict: Verdict) -> Iterator[Line]:

@@ -36,6 +36,9 @@ def assemble(processes: list[Process], settings: Settings) -> Run:
     if any(process.status.stopped_at_limit for process in processes):
         steps = _STEP_NAMES.get(run.step_basis or "", "updates")
         run.notes.append(f"--max-updates ended the program after {settings.max_updates} {steps}.")
+    errors = (p.status.error for p in workers if p.run.used_device and not _is_essential(p))
+    if error := next(filter(None, errors), None):
+        run.notes.append(f"A process that used the device ended with {error}, so some syncs may be missing.")
     if run.source == "cuda":
         run.notes.append("Syncs were counted, not timed. For their cost, save a trace for `syncbench trace`.")
     return run

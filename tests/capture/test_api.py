@@ -63,3 +63,11 @@ def test_an_unknown_backend_is_refused():
 def test_device_work_needs_a_real_length(ms):
     with pytest.raises(ValueError, match="0 ms or more"):
         syncbench.device_work(ms)
+
+
+def test_generated_code_is_named_without_its_serial_number_or_the_home_directory(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ada")
+    with syncbench.backend("sim"), syncbench.watch() as recording:
+        for name in ("<eval_with_key>.7 from /srv/model.py:12 in forward", "<made from /home/ada/a.py>"):
+            exec(compile("torch.ones(1, device='cuda').item()", name, "exec"))
+    assert [sync.file for sync in recording.syncs] == ["<eval_with_key>", "<made from ~/a.py>"]

@@ -37,7 +37,7 @@ FAMILY = """
 
     if sys.argv[1] == "child":
         in_subprocess()
-        sys.exit()
+        raise KeyError('ignored')
     import sitecustomize
     print("seen", sys.argv[1:], input(), sitecustomize.OWNER, __name__)
     print("on stderr", file=sys.stderr)
@@ -48,7 +48,7 @@ FAMILY = """
     thread = threading.Thread(target=in_thread)
     thread.start()
     thread.join()
-    subprocess.run([sys.executable, __file__, "child"], check=True)
+    subprocess.run([sys.executable, __file__, "child"])
 """
 
 
@@ -70,6 +70,7 @@ def test_a_program_keeps_its_ways_and_its_children_are_followed(tmp_path):
     (run,) = load(out / "result.json").runs
     assert counts(run) == {"in_main": 1, "in_thread": 1, "in_fork": 1, "in_subprocess": 1}
     assert {site.file for site in run.sites} == {"family.py"}
+    assert "A process that used the device ended with KeyError: 'ignored'" in run.notes[-1]
     for file in out.iterdir():
         for private in ("s3cr3t-value", "from-the-environment", str(tmp_path), f"{Path.home()}/"):
             assert private.encode() not in file.read_bytes(), file.name
