@@ -1,7 +1,5 @@
 """The `syncbench` command."""
 
-import importlib
-import importlib.util
 import signal
 import sys
 from typing import Annotated
@@ -9,7 +7,14 @@ from typing import Annotated
 import typer
 
 import syncbench
+from syncbench._cli.check import check
+from syncbench._cli.compare import compare
 from syncbench._cli.options import TakesProgram
+from syncbench._cli.profile import profile
+from syncbench._cli.report import report
+from syncbench._cli.run import run
+from syncbench._cli.selfcheck import selfcheck
+from syncbench._cli.trace import trace
 from syncbench._errors import ExitCode, UsageError
 
 app = typer.Typer(
@@ -48,10 +53,13 @@ def _overview(
     """
 
 
-for _name in ("run", "profile", "trace", "compare", "check", "report", "selfcheck"):
-    if importlib.util.find_spec(f"syncbench._cli.{_name}"):
-        _command = getattr(importlib.import_module(f"syncbench._cli.{_name}"), _name)
-        app.command(cls=TakesProgram if _name in ("profile", "compare", "check") else None)(_command)
+app.command()(run)
+app.command(cls=TakesProgram)(profile)
+app.command()(trace)
+app.command(cls=TakesProgram)(compare)
+app.command(cls=TakesProgram)(check)
+app.command()(report)
+app.command()(selfcheck)
 
 
 def main() -> None:
