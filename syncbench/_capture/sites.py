@@ -73,7 +73,9 @@ class Locator:
         """The loops that this thread is in. Those of torch, and of a runner such as pytest, are left out."""
         stack = self.raw_stack(sys._getframe(1))
         files = [self._files[code.co_filename] for code, _ in stack]
-        outermost = max((depth for depth, file in enumerate(files) if file.is_users), default=len(files))
+        # A runner may itself start from `python -c`, as xdist's workers do.
+        users = (depth for depth, file in enumerate(files) if file.is_users and file.name != "<string>")
+        outermost = max(users, default=len(files))
         return [
             (file.name, *lines)
             for file, (code, line) in zip(files[: outermost + 1], stack, strict=False)
