@@ -16,12 +16,12 @@ STREAM_FENCE: Name = ("explicit", "Stream.synchronize")
 
 # Only functions that wait for one reason. `torch.tensor` may read its elements or upload them.
 _FUNCTIONS: dict[Kind, str] = {
-    "read": "item tolist equal allclose is_nonzero",
+    "read": "item equal allclose is_nonzero",
     "shape": "nonzero argwhere masked_select bincount repeat_interleave one_hot"
     " _unique2 unique_dim unique_consecutive",
     "error_check": "inv inverse cholesky solve eigh eigvalsh tensorinv tensorsolve",
     "upload": "cuda",
-    "download": "cpu numpy",
+    "download": "cpu numpy tolist",
     "unknown": "new_tensor masked_fill masked_fill_ index_put index_put_",
 }
 _KINDS = {name: kind for kind, names in _FUNCTIONS.items() for name in names.split()}

@@ -45,7 +45,7 @@ STATEMENTS = {
     "x.sum().item()": [("read", "item")],
     "float(x[0])": [("read", "item")],
     "if x[0] > 0: pass": [("read", "item")],
-    "x.tolist()": [("read", "tolist")],
+    "x.tolist()": [("download", "tolist")],
     "(x +\n x).nonzero(\n)": [("shape", "nonzero")],
     "x[x > 0]": [("unknown", "__getitem__")],
     "x[0] = 1": [("unknown", "__setitem__")],
