@@ -1,8 +1,6 @@
 """Waits for the whole device or for an event. Sync debug mode is silent on both."""
 
-import ctypes
 import functools
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Literal
@@ -10,6 +8,7 @@ from typing import Any, Literal
 import torch
 
 from syncbench._capture.patches import patched
+from syncbench._cuda.builtin_types import patched_builtin
 
 Scope = Literal["device", "event"]
 
@@ -35,8 +34,9 @@ def watched_fences(
             stack.enter_context(patched(torch._C, name, fence))
         fence = reporting(torch.cuda.Event.synchronize, "Event.synchronize", "event", _is_recorded)
         stack.enter_context(patched(torch.cuda.Event, "synchronize", fence))
+        # A subclass would not do, since streams hand out events of the type itself.
         fence = reporting(torch.Event.synchronize, "Event.synchronize", "event", _is_recorded)
-        stack.enter_context(_patched_builtin(torch.Event, "synchronize", fence))
+        stack.enter_context(patched_builtin(torch.Event, "synchronize", fence))
         yield
 
 
@@ -47,23 +47,3 @@ def _has_device(*_: object) -> bool:
 def _is_recorded(event: Any) -> bool:
     """An event gets its handle when it is first recorded. Until then there is nothing to wait for."""
     return bool(event.cuda_event if isinstance(event, torch.cuda.Event) else event.event_id)
-
-
-@contextmanager
-def _patched_builtin(owner: type, name: str, replacement: object) -> Iterator[None]:
-    """Replace a method of a type written in C, which refuses `setattr`.
-
-    A subclass would not do, since streams hand out events of the type itself.
-    """
-    (methods,) = gc.get_referents(vars(owner))
-
-    def put(method: object) -> None:
-        methods[name] = method
-        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
-
-    original = methods[name]
-    put(replacement)
-    try:
-        yield
-    finally:
-        put(original)

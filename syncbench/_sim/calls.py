@@ -32,6 +32,8 @@ class Function:
     writes_first: bool = False
     backward_may_wait: bool = True
     """If not, its nodes need not know their forward line, which is costly to note."""
+    is_factory: bool = False
+    """If so, its tensor arguments stand for numbers, as in `arange(lengths.max())`, and do not place it."""
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any], requested: int | None = None) -> Any:
         placement, mixed = survey((*args, *kwargs.values()) if kwargs else args)
@@ -40,6 +42,8 @@ class Function:
         elif requested is None and (device := default_device(self.run)) is not None:
             requested = gpu.placement_named(device)
             kwargs = {**kwargs, "device": device}
+        elif requested is None and self.is_factory and placement != HOST:
+            placement = requested = survey((kwargs.get("out"),))[0]
         if requested is not None and requested != HOST:
             placement = requested
             if "device" in kwargs:

@@ -42,7 +42,7 @@ def _from_data(
     result = Function(construct)((data, *args[1:]), {**options, "device": device}, _source_of(data))
     if placement_of(result) != destination:
         result = move(result, destination)
-    if pin_memory:
+    if pin_memory and destination == HOST:
         pin(result)
     return result.requires_grad_() if requires_grad else result  # type: ignore[no-any-return]
 
@@ -104,6 +104,15 @@ class _LegacyType(type):
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, Tensor) and instance.is_cuda and instance.dtype == cls.dtype
+
+
+HOST_METACLASS: Any = type(torch.FloatTensor)
+_has_legacy_type = HOST_METACLASS.__instancecheck__
+
+
+def is_of_host_type(cls: Any, instance: object) -> bool:
+    """A tensor on the device is no `torch.LongTensor`, and libraries branch on that."""
+    return bool(_has_legacy_type(cls, instance)) and not getattr(instance, "is_cuda", False)
 
 
 LEGACY_TYPES = {

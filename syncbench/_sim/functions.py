@@ -12,7 +12,7 @@ from syncbench._sim import constructors, detours, ruling, subscripts, tensor_met
 from syncbench._sim.calls import Function, apply_rules, survey
 from syncbench._sim.context import changed, thread
 from syncbench._sim.gpu import gpu
-from syncbench._sim.internals import Operator, TensorBase, is_only_mode, running_node
+from syncbench._sim.internals import Operator, TensorBase, is_factory, is_only_mode, running_node
 from syncbench._sim.mode import MODE, Handler, run_inside
 from syncbench._sim.patching import Patches
 from syncbench._sim.placement import HOST
@@ -57,6 +57,7 @@ def _choose_handler(function: Any) -> Handler | None:
             function,
             writes_first=_writes_first(name),
             backward_may_wait=name not in _QUIET_BACKWARD.split(),
+            is_factory=is_factory(function),
         ).__call__
     if isinstance(function, Operator):
         handler = functools.partial(_run_operator, function, handler)

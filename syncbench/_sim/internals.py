@@ -71,9 +71,14 @@ def _without_legacy_batching(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def is_factory(function: object) -> bool:
+    """Whether it makes a tensor from sizes and numbers alone, on the default device."""
+    return function in _device_constructors()
+
+
 def default_device(function: object) -> torch.device | None:
     """What `torch.set_default_device` or `with torch.device(...)` asks of a factory in this thread."""
-    if mode_count() and function in _device_constructors():
+    if mode_count() and is_factory(function):
         bottom = _C._get_function_stack_at(0)
         if isinstance(bottom, DeviceContext):
             return bottom.device

@@ -14,7 +14,7 @@ from syncbench._sim.gpu import gpu
 from syncbench._sim.internals import Operator, storage_of
 from syncbench._sim.mode import seen_again
 from syncbench._sim.placement import HOST, as_device, pin, place, placement_of, storage_placement, tensors_in
-from syncbench._sim.rulebook import Call, Computes, Mixes, ReturnsOnHost
+from syncbench._sim.rulebook import Call, Computes, Lacks, Mixes, ReturnsOnHost
 
 Args = Sequence[Any]
 Kwargs = dict[str, Any]
@@ -26,7 +26,7 @@ _ONE_KERNEL = """
     ones_like scalar_tensor select_backward slice_backward sub sub_ sum zeros zeros_like
 """
 """Made of other operators, but of none that waits: not worth looking into, or one kernel on CUDA."""
-_DOES_NOT_READ = ("empty_", "full_", "ones_", "zeros_", "fill_", "is_", "new_", "set_", "zero_")
+_DOES_NOT_READ = ("empty_", "full_", "ones_", "zeros_", "is_", "new_", "set_", "zero_")
 
 
 class Kernel:
@@ -51,7 +51,11 @@ class Kernel:
         self.is_open = dispatcher.is_made_of_operators(operator.name()) and not (
             self.name in _ONE_KERNEL.split() or self.is_foreach
         )
-        self.rules = ruling.for_operators().get(operator.name().removeprefix(f"{namespace}::"), [])
+        rules = ruling.for_operators().get(operator.name().removeprefix(f"{namespace}::"), [])
+        # Kept apart from the other rules, so that matrix products can still take the short way.
+        self.lacking = {dtype for rule in rules if isinstance(rule, Lacks) for dtype in rule.dtypes}
+        self.unusual_types = self.lacking.union(precision.HALF_TYPES if self.is_slow_in_half else ())
+        self.rules = [rule for rule in rules if not isinstance(rule, Lacks)]
         self.may_mix = {
             name for rule in self.rules if isinstance(rule, Mixes) for name in rule.parameters.split()
         }
@@ -86,6 +90,7 @@ class Kernel:
         else:
             if context.mixed:
                 self._refuse_mixed(placement, self.call(args, kwargs))
+                gpu.host_reads(args)  # a host scalar goes to the kernel by value
             result = self._run_kernel(placement, args, kwargs)
             if gpu.session.wants_launches:
                 costs.report_launch(self.name, args, result)
@@ -104,7 +109,7 @@ class Kernel:
         try:
             placement = storage_placement(storage_of(args[0]))
             if not (placement == HOST or thread.call.mixed or gpu.session.wants_launches) and not (
-                self.is_slow_in_half and args[0].dtype in precision.HALF_TYPES
+                self.unusual_types and args[0].dtype in self.unusual_types
             ):
                 result = self.run_sealed(*args, **kwargs)
                 gpu.uses += 1
@@ -146,13 +151,15 @@ class Kernel:
         return origins.backward_placement() if context.ambient is None else context.ambient
 
     def _run_on_host(self, args: Args, kwargs: Kwargs) -> Any:
-        if gpu.races.is_watching and not self.name.startswith(_DOES_NOT_READ):
-            gpu.host_reads(args)
+        if gpu.races.is_watching and not (self.name.startswith(_DOES_NOT_READ) or "_like" in self.name):
+            gpu.host_reads(args[1:] if self.name == "fill_" else args)
         if self.draws:
             generators.for_draw(self.call(args, kwargs)["generator"], HOST)
         return self.run_sealed(*args, **kwargs)
 
     def _run_kernel(self, placement: int, args: Args, kwargs: Kwargs) -> Any:
+        if self.lacking and args[0].dtype in self.lacking and all(map(Tensor.numel, tensors_in(args))):
+            raise NotImplementedError(f'"{self.name}_cuda" not implemented for {args[0].dtype}')
         for rule in self.stand_ins:
             if rule.when(call := self.call(args, kwargs)):
                 return rule.by(call)

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from syncbench._capture.patches import patched
+from syncbench._cuda.builtin_types import patched_builtin
 
 
 class Patches:
@@ -27,6 +28,9 @@ class Patches:
         """For names that only some builds have."""
         for name, value in attributes.items():
             self._undo.enter_context(patched(owner, name, value))
+
+    def set_builtin(self, owner: type, name: str, replacement: object) -> None:
+        self._undo.enter_context(patched_builtin(owner, name, replacement))
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         """Have `wrapper(original, *args, **kwargs)` called in place of a function or method."""

@@ -14,6 +14,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import torch
+
 from syncbench._record.events import Kind
 
 
@@ -73,6 +75,26 @@ class Refuses:
 
 
 @dataclass(frozen=True)
+class Lacks:
+    """CUDA has no kernel for these types of an operator's first argument, where the CPU has one."""
+
+    targets: str
+    dtypes: tuple[torch.dtype, ...]
+    _: KW_ONLY
+    why: str
+
+
+@dataclass(frozen=True)
+class ReadsOnHost:
+    """The host reads these parameters of an operator with no wait, so a download into them must be over."""
+
+    targets: str
+    parameters: str
+    _: KW_ONLY
+    why: str
+
+
+@dataclass(frozen=True)
 class Mixes:
     """These parameters of an operator may be in another place than the rest, as host scalars always may."""
 
@@ -111,4 +133,4 @@ class Cautions:
     text: str
 
 
-Rule = Waits | Hides | Refuses | Mixes | ReturnsOnHost | Computes | Cautions
+Rule = Waits | Hides | Refuses | Lacks | ReadsOnHost | Mixes | ReturnsOnHost | Computes | Cautions

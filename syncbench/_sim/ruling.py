@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from syncbench._sim import dispatcher
 from syncbench._sim.gpu import gpu
-from syncbench._sim.rulebook import Call, Cautions, Hides, Refuses, Rule, Waits
+from syncbench._sim.rulebook import Call, Cautions, Hides, ReadsOnHost, Refuses, Rule, Waits
 from syncbench._sim.rules import RULES
 
 
@@ -54,6 +54,8 @@ def apply(rules: Sequence[Rule], op: str, call: Call) -> bool:
             raise rule.error(rule.message)
         if isinstance(rule, Cautions):
             gpu.caution(rule.text)
+        if isinstance(rule, ReadsOnHost):
+            gpu.host_reads(call[name] for name in rule.parameters.split())
     for rule in rules:
         if isinstance(rule, Waits) and rule.when(call):
             for _ in range(rule.times(call) if callable(rule.times) else rule.times):

@@ -18,6 +18,7 @@ from syncbench._sim.gpu import gpu
 from syncbench._sim.patching import Patches
 
 _CUDA_VERSION = "13.0"
+_CUDNN_VERSION = 92400
 _CYCLES_PER_US = 1410  # an A100's clock
 
 
@@ -89,6 +90,13 @@ def _set_sync_debug_mode(mode: int) -> None:
 def _sleep(cycles: int) -> None:
     gpu.uses += 1
     gpu.launch("spin_kernel", device_us=cycles / _CYCLES_PER_US)
+
+
+def _fence_nvtx(profiler: Any, *exception: object) -> Any:
+    """`emit_nvtx` waits for the device as it starts and ends. A CPU build cannot do the rest."""
+    if profiler.enabled:
+        gpu.synchronize()
+    return None if exception else profiler
 
 
 def _making(stand_in: type) -> object:
@@ -180,6 +188,7 @@ def install(patches: Patches, gpu_name: str | None) -> None:
         Event=streams.Event,
         **constructors.LEGACY_TYPES,
     )
+    patches.set_builtin(constructors.HOST_METACLASS, "__instancecheck__", constructors.is_of_host_type)
     patches.add(torch.cuda, _get_device_properties=properties)
     patches.set(torch.cuda.random, device_count=_generator_count)
     patches.set(torch.cuda.streams, Stream=streams.Stream, Event=streams.Event)
@@ -188,8 +197,11 @@ def install(patches: Patches, gpu_name: str | None) -> None:
     patches.set(torch, Generator=generators.Generator, Stream=streams.AnyStream, Event=streams.AnyEvent)
     patches.set(torch.version, cuda=torch.version.cuda or _CUDA_VERSION)
     patches.set(torch.backends.cuda, is_built=_returning(True))
-    # Or an RNN would hand its weights to the real cuDNN.
-    patches.set(torch.backends.cudnn.m, is_acceptable=_returning(False))  # type: ignore[attr-defined]
+    cudnn = torch.backends.cudnn.m  # type: ignore[attr-defined]
+    if not cudnn.is_available():
+        patches.set(cudnn, is_available=_returning(True), version=_returning(_CUDNN_VERSION))
+    patches.set(cudnn, is_acceptable=_returning(False))  # or an RNN would hand its weights to the real one
+    patches.set(torch.autograd.profiler.emit_nvtx, __enter__=_fence_nvtx, __exit__=_fence_nvtx)
     patches.on_exit(generators.defaults.clear)
     for cached in (torch.get_device_module, torch.accelerator.get_device_capability):
         cached.cache_clear()

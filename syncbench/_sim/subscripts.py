@@ -76,7 +76,7 @@ def _stands_for_tuple(index: Sequence[Any]) -> bool:
 
 
 def _is_sequence(value: object) -> bool:
-    is_array = not isinstance(value, Tensor) and getattr(value, "ndim", 0) > 0
+    is_array = not isinstance(value, Tensor) and hasattr(value, "ndim") and hasattr(value, "__len__")
     return is_array or (isinstance(value, Sequence) and not isinstance(value, str))
 
 

@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 
+import syncbench
 from syncbench._sim.gpu import gpu
 from syncbench._sim.streams import TIMES_NOTE
 from tests.sim.observe import kinds
@@ -108,3 +109,11 @@ def test_the_programs_own_profiler_records_the_host(sim, capfd):
     assert "aten::mul" in profiler.key_averages().table(sort_by="cuda_time_total")
     assert "cuda" not in capfd.readouterr().err.lower()
     assert sim.session.notes == [TIMES_NOTE]
+
+
+def test_a_script_can_ask_for_cudnn_and_nvtx_in_any_build(sim):
+    assert torch.backends.cudnn.is_available()
+    assert torch.backends.cudnn.version() >= 9000
+    with syncbench.watch() as recording, pytest.raises(KeyError), torch.autograd.profiler.emit_nvtx():
+        raise KeyError
+    assert [sync.kind for sync in recording.syncs] == ["explicit"] * 2

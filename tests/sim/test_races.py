@@ -32,11 +32,14 @@ READS = {
     "copy": lambda host: torch.empty(4).copy_(host),
     "print": str,
     "pickle": pickle.dumps,
+    "fill": lambda host: torch.empty(2).fill_(host[0]),
+    "scalar for a kernel": lambda host: torch.ones(2, device="cuda") * host[0],
 }
 NO_READS = {
     "shape": lambda host: (host.shape, len(host), host.is_pinned()),
     "view": lambda host: host.detach().view(2, 2)[0],
-    "like": torch.zeros_like,
+    "like": lambda host: (torch.zeros_like(host), torch.rand_like(host)),
+    "overwritten": lambda host: host.fill_(2),
     "upload": lambda host: host.cuda(non_blocking=True),
 }
 
@@ -45,6 +48,13 @@ NO_READS = {
 def test_what_counts_as_a_read(events, name):
     (READS | NO_READS)[name](download())
     assert bool(only(events, EarlyRead)) == (name in READS)
+
+
+@pytest.mark.parametrize("use", [torch.tensor_split, torch.nn.utils.rnn.pack_padded_sequence])
+def test_lengths_that_an_operator_reads_on_the_host(events, use):
+    lengths = torch.ones(2, dtype=torch.long, device="cuda").to("cpu", non_blocking=True)
+    use(torch.ones(3, 2, device="cuda"), lengths)
+    assert only(events, EarlyRead)
 
 
 def through_another_stream(stream, earlier):

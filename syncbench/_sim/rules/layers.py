@@ -3,7 +3,17 @@
 import torch
 
 from syncbench._sim.placement import on_device, on_host
-from syncbench._sim.rulebook import Call, Cautions, Hides, Mixes, Refuses, ReturnsOnHost, Rule, Waits
+from syncbench._sim.rulebook import (
+    Call,
+    Cautions,
+    Hides,
+    Mixes,
+    ReadsOnHost,
+    Refuses,
+    ReturnsOnHost,
+    Rule,
+    Waits,
+)
 
 _MEAN = 1
 
@@ -42,6 +52,7 @@ RULES: tuple[Rule, ...] = (
         why="They are copied to where they are needed.",
     ),
     Mixes("_pack_padded_sequence", "lengths", why="The host reads them."),
+    ReadsOnHost("_pack_padded_sequence", "lengths", why="They give the size of each step's batch."),
     Refuses(
         "_pack_padded_sequence",
         "'lengths' argument should be a 1D CPU int64 tensor, but got 1D cuda Long tensor",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from syncbench._sim.placement import on_device, on_host, tensors_in
-from syncbench._sim.rulebook import Call, Hides, Mixes, Refuses, Rule, Waits
+from syncbench._sim.rulebook import Call, Hides, Mixes, ReadsOnHost, Refuses, Rule, Waits
 
 _NORMAL_READS_STD = torch.__version__.startswith("2.13.")
 _TWO_DEVICES = "Expected all tensors to be on the same device, but found at least two devices, cuda and cpu!"
@@ -80,6 +80,16 @@ RULES: tuple[Rule, ...] = (
         "tensor_split.tensor_indices_or_sections",
         "tensor_split expected tensor_indices_or_sections to be on cpu, but it's on cuda",
         when=lambda call: on_device(call["tensor_indices_or_sections"]),
+    ),
+    ReadsOnHost(
+        "tensor_split.tensor_indices_or_sections",
+        "tensor_indices_or_sections",
+        why="They give the sizes of the parts.",
+    ),
+    Refuses(
+        "torch.Tensor.apply_ torch.Tensor.map_ torch.Tensor.map2_",
+        "apply_, map_ and map2_ are only implemented on CPU tensors",
+        error=TypeError,
     ),
     Refuses(
         "randint_like.Tensor randint_like.Tensor_generator",

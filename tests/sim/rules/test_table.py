@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import syncbench
-from syncbench._sim import dispatcher
+from syncbench._sim import dispatcher, ruling
 from syncbench._sim.device_checks import refuses_host_scalars
 from syncbench._sim.rules import RULES
 
@@ -20,7 +20,10 @@ def syncs_of(function):
 def test_every_target_exists():
     targets = {target for rule in RULES for target in rule.targets.split()}
     nodes = {target for target in targets if target[0].isupper()}
-    assert {target for target in targets - nodes if not dispatcher.overloads_of(target)} <= IN_ONE_RELEASE
+    functions = {target for target in targets if target.startswith("torch.")}
+    operators = targets - nodes - functions
+    assert {target for target in operators if not dispatcher.overloads_of(target)} <= IN_ONE_RELEASE
+    assert len(ruling.for_functions()) == len(functions)
     assert not {node for node in nodes if not hasattr(torch._C._functions, node)}
 
 
@@ -64,6 +67,29 @@ def test_lists_in_brackets_pick_what_they_do_on_the_cpu(index):
     expected = x[index]
     with syncbench.backend("sim"):
         assert torch.equal(x.cuda()[index].cpu(), expected)
+
+
+def test_a_size_from_the_device_does_not_place_a_new_tensor(sim):
+    size = torch.tensor(3, device="cuda")
+    assert torch.arange(size).is_cpu
+    assert torch.zeros(2, size, pin_memory=True).is_pinned()
+    with torch.device("cuda"):
+        assert torch.arange(size).is_cuda
+
+
+def test_legacy_types_tell_the_place_only_inside_the_backend():
+    with syncbench.backend("sim"):
+        step = torch.tensor(3, device="cuda")
+        assert not isinstance(step, torch.LongTensor)
+        assert isinstance(step.cpu(), torch.LongTensor)
+    assert isinstance(step, torch.LongTensor)
+
+
+def test_integer_products_are_refused(sim):
+    counts = torch.ones(2, 2, dtype=torch.long, device="cuda")
+    with pytest.raises(NotImplementedError, match="int64"):
+        counts @ counts
+    assert (counts.cpu() @ counts.cpu()).sum() == 8
 
 
 def test_integers_can_be_counted_as_on_cuda(sim):
