@@ -5,7 +5,6 @@ import platform
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 import torch
 import torch.distributed as dist
@@ -15,12 +14,11 @@ from syncbench._capture import journal
 from syncbench._capture.backends import Backend
 from syncbench._capture.outcome import Parameters, SkipFlags
 from syncbench._capture.versions import libraries_that_use_torch, library_versions
-from syncbench._record.events import Event, Launch, StepBasis, StepBegin, StepEnd, Wait
+from syncbench._record.events import STEP_BASES, Event, Launch, StepBasis, StepBegin, StepEnd, Wait
 
 _WINDOW_STEPS = 4
 _WINDOW_LAUNCHES = 50_000
 _MOST_IGNORED_EXITS = 100
-_BASES: tuple[StepBasis, ...] = get_args(StepBasis)
 
 
 class LimitReached(SystemExit):
@@ -61,7 +59,7 @@ class Recorder:
         self._site_files: set[str] = set()
         self._parameters = Parameters()
         self._skip_flags = SkipFlags()
-        self._steps = dict.fromkeys(_BASES, 0)
+        self._steps = dict.fromkeys(STEP_BASES, 0)
         self._optimizer_steps = 0
         self._has_optimizer = False
         self._exits_raised = 0
@@ -162,7 +160,7 @@ class Recorder:
             self._write_status()
 
     def _best_basis(self) -> StepBasis | None:
-        return next((basis for basis in _BASES if self._steps[basis]), None)
+        return next((basis for basis in STEP_BASES if self._steps[basis]), None)
 
     def _stop_between_updates(self) -> None:
         """Stopping as the next update begins, and not at the last one's end, lets that one log and save."""

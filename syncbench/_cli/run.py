@@ -1,7 +1,6 @@
 """`syncbench run`."""
 
 import shutil
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -42,23 +41,13 @@ def run(
 
     from syncbench._runner.run import run_cases
 
-    with _termination_as_interrupt(), _progress_line() as progress:
+    with _progress_line() as progress:
         result = run_cases(cases or [], backend=backend, gpu=gpu, out=out, progress=progress)
     publish(result, out)
     if any(run.partial for run in result.runs):
         raise typer.Exit(ExitCode.PROGRAM_FAILED)
     if not all(run.checks_hold for run in result.runs):
         raise typer.Exit(ExitCode.CHECK_FAILED)
-
-
-@contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """A cancelled CI job then keeps its partial result, as Ctrl-C does."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 @contextmanager

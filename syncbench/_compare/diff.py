@@ -1,13 +1,12 @@
 """What happened to each site between two runs."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from syncbench._compare.matching import Identity, identity, match
-from syncbench._record.result import Run, Site
+from syncbench._compare.matching import Identity, by_identity, identity, match
+from syncbench._record.result import Run, Site, total_blocked_us
 
 __all__ = ["Change", "Diff", "Identity", "Tally", "diff", "has_steps", "identity", "match", "per_step"]
 
@@ -48,8 +47,7 @@ class Tally:
 
     @property
     def blocked_us(self) -> float | None:
-        known = [site.blocked_us for site in self.sites if site.blocked_us is not None]
-        return sum(known) if len(known) == len(self.sites) else None
+        return total_blocked_us(self.sites)
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,7 @@ def diff(before: Run, after: Run) -> Diff:
     def tally(run: Run, sites: list[Site]) -> Tally:
         return Tally(run, tuple(sites), run.steps / run.loop.updates if by_update and run.loop else 1)
 
-    old, new = _by_identity(before), _by_identity(after)
+    old, new = by_identity(before.sites), by_identity(after.sites)
     partners = match(old, new)
     pairs = [(sites, new.pop(partners[key]) if key in partners else []) for key, sites in old.items()]
     pairs += [([], sites) for sites in new.values()]
@@ -140,13 +138,6 @@ def diff(before: Run, after: Run) -> Diff:
         by_update=by_update,
         warnings=_warnings(before, after, by_step),
     )
-
-
-def _by_identity(run: Run) -> dict[Identity, list[Site]]:
-    groups = defaultdict(list)
-    for site in run.sites:
-        groups[identity(site)].append(site)
-    return dict(groups)
 
 
 def _change(before: Tally, after: Tally, by_step: bool) -> Change:

@@ -28,6 +28,13 @@ def identity(site: Site) -> Identity:
     return Identity("", site.function or "", re.sub(r"#\d+", "#", site.label))
 
 
+def by_identity(sites: Iterable[Site]) -> dict[Identity, list[Site]]:
+    groups = defaultdict(list)
+    for site in sites:
+        groups[identity(site)].append(site)
+    return dict(groups)
+
+
 def match(before: Iterable[Identity], after: Iterable[Identity]) -> dict[Identity, Identity]:
     """Pair sites one to one, from `before` to `after`. Those with no partner are left out."""
     old, new = set(before), set(after)

@@ -1,11 +1,10 @@
 """From a run to what a baseline would hold of it."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from syncbench._compare.diff import Identity, identity
+from syncbench._compare.matching import by_identity, identity
 from syncbench._gate.baseline import Baseline, Budget, RunBaseline, Step
 from syncbench._record.result import Phase, Run, Site
 
@@ -24,13 +23,6 @@ def versions_of(run: Run) -> dict[str, str]:
     """Without build tags such as "+cpu", which differ between machines."""
     versions = {**run.environment.libraries, "torch": run.environment.torch}
     return {name: version.partition("+")[0] for name, version in versions.items() if version}
-
-
-def by_identity(sites: Iterable[Site]) -> dict[Identity, list[Site]]:
-    groups = defaultdict(list)
-    for site in sites:
-        groups[identity(site)].append(site)
-    return dict(sorted(groups.items()))
 
 
 def count_in(sites: Iterable[Site], *phases: Phase) -> int:
@@ -73,7 +65,7 @@ def _case_of(name: str) -> tuple[str, str]:
 def _record(run: Run, baseline: Baseline) -> RunBaseline:
     budgets = (
         budget_of(run, sites, all_phases=baseline.all_phases)
-        for key, sites in by_identity(site for site in run.sites if site.allowed is None).items()
+        for key, sites in sorted(by_identity(site for site in run.sites if site.allowed is None).items())
         if not any(ignore.covers(key.file) for ignore in baseline.ignore)
     )
     return RunBaseline(step=step_of(run), ranks=ranks_of(run), sites=[budget for budget in budgets if budget])

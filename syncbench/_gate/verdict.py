@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from syncbench._compare.diff import Identity, match
+from syncbench._compare.matching import Identity, by_identity, match
 from syncbench._errors import ExitCode
 from syncbench._gate.baseline import Baseline, Budget, Step
-from syncbench._gate.budgets import budget_of, by_identity, count_in, ranks_of, step_of, versions_of
+from syncbench._gate.budgets import budget_of, count_in, ranks_of, step_of, versions_of
 from syncbench._record.result import Run, Site
 
 Status = Literal["new", "higher", "lower", "gone", "same", "allowed", "ignored"]
@@ -137,7 +137,7 @@ def _exceeds(now: Budget, was: Budget, run: Run, sites: list[Site]) -> bool:
 
 def _allowed(run: Run) -> Iterator[Finding]:
     for reason in sorted({site.allowed for site in run.sites if site.allowed is not None}):
-        for key, sites in by_identity(site for site in run.sites if site.allowed == reason).items():
+        for key, sites in sorted(by_identity(site for site in run.sites if site.allowed == reason).items()):
             yield Finding("allowed", key, sites, None, budget_of(run, sites, all_phases=True), reason)
 
 

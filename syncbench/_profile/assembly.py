@@ -32,7 +32,7 @@ def assemble(processes: list[Process], settings: Settings) -> Run:
     notes = dict.fromkeys([*run.notes, *(note for process in processes for note in process.run.notes)])
     run.notes = list(notes)
     run.environment = _environment(workers, settings)
-    run.parameters_digest = _digest([process for rank in sorted(by_rank) for process in by_rank[rank]])
+    run.parameters_digest = _digest(workers)
     if any(process.status.stopped_at_limit for process in processes):
         steps = _STEP_NAMES.get(run.step_basis or "", "updates")
         run.notes.append(f"--max-updates ended the program after {settings.max_updates} {steps}.")

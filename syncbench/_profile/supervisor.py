@@ -3,21 +3,20 @@
 import os
 import signal
 import subprocess
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from syncbench._errors import UsageError
+from syncbench._signals import stop_signals_go_to
 
 _POLL_SECONDS = 0.05
 _CENSUS_SECONDS = 0.5
 _GRACE_SECONDS = 5.0
-_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,8 @@ def supervise(
 ) -> Ending:
     """Run `command` on our own stdin, stdout and stderr. Processes that still record get time to finish."""
     deadline = time.monotonic() + (timeout or float("inf"))
-    with _caught_signals() as received:
+    received: list[signal.Signals] = []
+    with stop_signals_go_to(lambda number, _: received.append(signal.Signals(number))):
         family = _Family(command, cwd, env)
         stopped_by = None
         try:
@@ -124,19 +124,3 @@ def _holds_terminal() -> bool:
         return os.tcgetpgrp(0) == os.getpgrp()
     except OSError:
         return False
-
-
-@contextmanager
-def _caught_signals() -> Iterator[list[signal.Signals]]:
-    received: list[signal.Signals] = []
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {
-        number: signal.signal(number, lambda number, _: received.append(signal.Signals(number)))
-        for number in _STOP_SIGNALS
-        if is_main_thread and signal.getsignal(number) != signal.SIG_IGN  # as under nohup
-    }
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -4,12 +4,14 @@ Plain dataclasses of JSON types, because they cross from a profiled process to o
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 Source = Literal["cuda", "sim", "trace"]
 Kind = Literal["read", "shape", "error_check", "upload", "download", "explicit", "unknown"]
 StepBasis = Literal["marked", "update", "module"]
 """What ends a step: an explicit mark, an optimizer update, or an outermost module call."""
+STEP_BASES: tuple[StepBasis, ...] = get_args(StepBasis)
+"""The best first."""
 SiteKey = tuple[object, ...]
 LoopLines = tuple[str, int, int]
 """A `for` or `while` statement: its file, and its first and last line."""

@@ -4,9 +4,9 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
 
 from syncbench._record.events import (
+    STEP_BASES,
     EarlyRead,
     Event,
     Location,
@@ -14,7 +14,6 @@ from syncbench._record.events import (
     Note,
     SiteKey,
     Source,
-    StepBasis,
     StepBegin,
     StepEnd,
     Sync,
@@ -23,9 +22,6 @@ from syncbench._record.events import (
 from syncbench._record.merge import as_rank, in_report_order, merge_ranks
 from syncbench._record.result import Race, Run, Site
 from syncbench._record.steps import Rhythm, Route, StepTally
-
-_BASES: tuple[StepBasis, ...] = get_args(StepBasis)
-"""The best first."""
 
 
 class Fold:
@@ -60,7 +56,7 @@ class _SiteTotals:
 class _RankFold:
     def __init__(self, warmed_up: bool) -> None:
         # Which notion of a step fits is known only at the end, so all of them are counted.
-        self._tallies = {basis: StepTally(warmed_up=warmed_up) for basis in _BASES}
+        self._tallies = {basis: StepTally(warmed_up=warmed_up) for basis in STEP_BASES}
         self._routes: dict[Sync, tuple[Route, _SiteTotals]] = {}
         self._sites: dict[SiteKey, _SiteTotals] = {}
         self._races: Counter[tuple[Location, Location]] = Counter()
@@ -96,7 +92,7 @@ class _RankFold:
             tally.add(route)
 
     def run(self, name: str, variant: str, source: Source, loops: Sequence[LoopLines]) -> Run:
-        basis = next((basis for basis in _BASES if self._tallies[basis].steps), None)
+        basis = next((basis for basis in STEP_BASES if self._tallies[basis].steps), None)
         tally = self._tallies[basis or "marked"]
         rhythms = tally.finish(() if basis == "marked" else loops)  # nothing trails a mark
         return Run(

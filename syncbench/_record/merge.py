@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from syncbench._record.events import Location, SiteKey, StepBasis
-from syncbench._record.result import PHASES, Race, Rank, Run, Site
+from syncbench._record.events import STEP_BASES, Location, SiteKey
+from syncbench._record.result import PHASES, Race, Rank, Run, Site, total_blocked_us
 from syncbench._record.steps import LISTED_STEPS
 
 _Key = TypeVar("_Key")
@@ -37,7 +37,7 @@ def merge_ranks(runs: list[Run]) -> Run:
 
 def merge_processes(runs: list[Run]) -> Run:
     """Join the processes of one rank: a script and its workers, or scripts that run one after another."""
-    bases = [*get_args(StepBasis), None]
+    bases = [*STEP_BASES, None]
     runs = sorted(runs, key=lambda run: (bases.index(run.step_basis), -run.steps))
     merged = _merge(runs, per_step=max)
     merged.steps = sum(run.steps for run in runs if run.step_basis == merged.step_basis)
@@ -65,12 +65,11 @@ def _merge(runs: list[Run], per_step: Callable[[Iterable[int]], int]) -> Run:
 
 
 def _merge_sites(sites: list[Site], per_step: Callable[[Iterable[int]], int]) -> Site:
-    blocked = [site.blocked_us for site in sites if site.blocked_us is not None]
     phases = _add_up(site.phases for site in sites)
     return replace(
         sites[0],
         count=sum(site.count for site in sites),
-        blocked_us=sum(blocked) if len(blocked) == len(sites) else None,
+        blocked_us=total_blocked_us(sites),
         per_step=per_step(site.per_step for site in sites),
         phases={phase: phases[phase] for phase in PHASES if phase in phases},
         periodic_steps=sorted({step for site in sites for step in site.periodic_steps})[:LISTED_STEPS],

@@ -3,6 +3,7 @@
 A figure that is not known is None here and absent from the file. All times are microseconds.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -67,6 +68,12 @@ class Site(Record, kw_only=True):
     @property
     def label(self) -> str:
         return site_label(self.file, self.line, self.op, self.annotation)
+
+
+def total_blocked_us(sites: Sequence[Site]) -> float | None:
+    """None unless every site's is known."""
+    known = [site.blocked_us for site in sites if site.blocked_us is not None]
+    return sum(known) if len(known) == len(sites) else None
 
 
 def site_label(file: str | None, line: int | None, op: str | None, annotation: str | None) -> str:
@@ -266,9 +273,7 @@ class Run(Record, kw_only=True):
 
     @property
     def blocked_us(self) -> float | None:
-        """None unless every site's is known."""
-        known = [site.blocked_us for site in self.sites if site.blocked_us is not None]
-        return sum(known) if len(known) == len(self.sites) else None
+        return total_blocked_us(self.sites)
 
     @property
     def checks_hold(self) -> bool:
