@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from syncbench._record.events import STEP_BASES, Location, SiteKey
 from syncbench._record.result import PHASES, Race, Rank, Run, Site, total_blocked_us
-from syncbench._record.steps import LISTED_STEPS
+from syncbench._record.steps import LISTED_STEPS, LISTED_TRACE_STEPS
 
 _Key = TypeVar("_Key")
 
@@ -74,6 +74,7 @@ def _merge_sites(sites: list[Site], per_step: Callable[[Iterable[int]], int]) ->
         phases={phase: phases[phase] for phase in PHASES if phase in phases},
         periodic_steps=sorted({step for site in sites for step in site.periodic_steps})[:LISTED_STEPS],
         ranks=dict(sorted(_add_up(site.ranks for site in sites).items())),
+        by_step=dict(sorted(_add_up(site.by_step for site in sites).items())[:LISTED_TRACE_STEPS]),
     )
 
 

@@ -8,6 +8,7 @@ from syncbench._record.events import Location, LoopLines, SiteKey
 from syncbench._record.result import PHASES, Phase
 
 LISTED_STEPS = 20
+LISTED_TRACE_STEPS = 100
 _TYPICAL_SHARE = 0.75
 """A count is typical if this share of the steps reach it. A median would let the length of the run
 decide whether a site that fires at every second step is steady."""

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from syncbench._record.events import Event, SiteKey, StepBegin, StepEnd, Wait
 from syncbench._record.fold import Fold
 from syncbench._record.result import Environment, Run
+from syncbench._record.steps import LISTED_TRACE_STEPS
 from syncbench._traces.activity import Step
 from syncbench._traces.analysis import Analysis
 from syncbench._traces.frames import publishable
 
-LISTED_STEPS = 100
 _NOTABLE_SHARE = 0.05
 
 
@@ -23,7 +23,7 @@ def rank_run(analysis: Analysis, *, name: str, variant: str) -> Run:
         fold.add(event)
         if isinstance(event, Wait) and step and basis:
             counts, number = by_step[event.sync.key], int(step.name)
-            if number in counts or len(counts) < LISTED_STEPS:
+            if number in counts or len(counts) < LISTED_TRACE_STEPS:
                 counts[number] = counts.get(number, 0) + 1
     run = fold.run(name=name, variant=variant, source="trace")
     for site in run.sites:

@@ -12,7 +12,7 @@ from syncbench._traces.activity import Activity
 from syncbench._traces.analysis import analyse
 from syncbench._traces.frames import publishable
 from syncbench._traces.progress import progress_bar
-from syncbench._traces.rank_run import LISTED_STEPS, rank_run
+from syncbench._traces.rank_run import rank_run
 from syncbench._traces.sources import TRACE_SUFFIXES, Source, find_source
 from syncbench._traces.window import MOST_CALLS, window
 
@@ -50,22 +50,13 @@ def _read(source: Source, name: str, variant: str) -> Run:
             analysis = analyse(trace)
             runs[rank] = as_rank(rank_run(analysis, name=name, variant=variant), rank)
             activities[rank] = window(analysis, most_calls)
-        run = _merged(list(runs.values()))
+        run = merge_ranks(list(runs.values()))
+        for site in run.sites:
+            site.blocked_us = site.blocked_us and round(site.blocked_us, 3)
         if source.ignored:
             run.notes.append(f"Files in the folder that are no traces were left out: {source.ignored}.")
         add_what_if(run, [activities[rank] for rank in sorted(activities)])
     return run
-
-
-def _merged(runs: list[Run]) -> Run:
-    merged = merge_ranks(runs)
-    by_step = {site.key: Counter[int]() for site in merged.sites}
-    for site in (site for run in runs for site in run.sites):
-        by_step[site.key].update(site.by_step)
-    for site in merged.sites:
-        site.by_step = dict(sorted(by_step[site.key].items())[:LISTED_STEPS])
-        site.blocked_us = site.blocked_us and round(site.blocked_us, 3)
-    return merged
 
 
 def _run_name(path: Path) -> str:

@@ -35,3 +35,10 @@ def test_a_missing_host_is_pointed_out():
 def test_results_of_different_jobs_are_refused(other, message):
     with pytest.raises(UsageError, match=message):
         merge_hosts([host(0, 1), other])
+
+
+def test_the_counts_by_traced_step_add_up_over_hosts():
+    hosts = [host(0), host(1)]
+    for (_, result), by_step in zip(hosts, ({7: 1, 8: 3}, {8: 4}), strict=True):
+        result.runs[0].sites[0].by_step = by_step
+    assert merge_hosts(hosts).runs[0].sites[0].by_step == {7: 1, 8: 7}
