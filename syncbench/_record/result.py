@@ -225,7 +225,7 @@ class Environment(Record, kw_only=True):
     gpu: str | None = None
     """The real GPU's name, or for `sim` the profile that its times are modelled on."""
     libraries: dict[str, str] = {}
-    """Versions of the installed packages that hold a site, by import name."""
+    """Versions, by import name, of the installed packages that hold a site or, in a program, use torch."""
 
 
 class Run(Record, kw_only=True):
