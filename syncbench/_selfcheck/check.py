@@ -16,7 +16,7 @@ from syncbench._files import replace_file
 from syncbench._selfcheck.findings import CRASHED, Counts, Findings, compare
 
 SAVED_PREDICTIONS = Path(__file__).with_name("predictions.json")
-"""What the simulator counted on the oldest torch that it supports, for the releases before that."""
+"""What the simulator counted on the newest torch that it supports, for a later one that it cannot run on."""
 
 
 class _BackendRefusedError(UsageError):

@@ -1,6 +1,5 @@
 """The `sim` backend: the simulator, as the rest of syncbench sees it."""
 
-import re
 from contextlib import AbstractContextManager
 from typing import Literal
 
@@ -8,8 +7,7 @@ import torch
 
 from syncbench._capture.session import Session
 from syncbench._errors import UsageError
-
-_OLDEST_RELEASE = (2, 13)
+from syncbench._releases import NEWEST_CHECKED, NEWEST_CHECKED_VERSION, OLDEST, Release
 
 
 class SimBackend:
@@ -18,16 +16,16 @@ class SimBackend:
     def __init__(self, session: Session, gpu: str | None = None) -> None:
         self.session = session
         self._gpu_name = gpu
-        major, minor = map(int, re.findall(r"\d+", torch.__version__)[:2])
-        self._release = f"{major}.{minor}"
-        if (major, minor) < _OLDEST_RELEASE:
+        self._release = Release.of(torch.__version__)
+        if self._release < OLDEST:
             raise UsageError(
-                f"the sim backend needs torch {'.'.join(map(str, _OLDEST_RELEASE))} or newer, "
-                f"and this is {torch.__version__}: upgrade torch, or use the cuda backend on a GPU"
+                f"the sim backend needs torch {OLDEST} or newer, and this is {torch.__version__}: upgrade torch"
             )
+        if self._release > NEWEST_CHECKED:
+            _require_working()
 
     def activated(self) -> AbstractContextManager[None]:
-        # Imported late, here and below: on an older torch the parts would fail before we could say why.
+        # Imported late, here and below: on another torch the parts may fail before we could say why.
         from syncbench._sim.switch import switched_on
 
         return switched_on(self.session, self._gpu_name, self._release)
@@ -42,3 +40,16 @@ class SimBackend:
         from syncbench._sim.gpu import gpu
 
         return gpu.uses
+
+
+def _require_working() -> None:
+    try:
+        from syncbench._sim import trial
+
+        trial.run()
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise UsageError(
+            f"the sim backend does not work on torch {torch.__version__} ({reason}). The newest release that "
+            f"it works on is {NEWEST_CHECKED_VERSION}: `pip install torch=={NEWEST_CHECKED_VERSION}`"
+        ) from error

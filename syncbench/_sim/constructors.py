@@ -1,5 +1,6 @@
 """Tensors from Python data. torch fills them on the host, out of the dispatcher's sight, then uploads."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from syncbench._sim.calls import Function
+from syncbench._sim.dispatcher import KERNELS
 from syncbench._sim.gpu import gpu
 from syncbench._sim.internals import TensorBase, default_device
 from syncbench._sim.moves import move
@@ -39,7 +41,9 @@ def _from_data(
         _read_elements(data)
     if requires_grad is not None and isinstance(data, Tensor):
         options["requires_grad"] = requires_grad
-    result = Function(construct)((data, *args[1:]), {**options, "device": device}, _source_of(data))
+    # The elements have been counted. torch excludes the key Fake here itself, but not the others.
+    with contextlib.nullcontext() if isinstance(data, Tensor) else KERNELS.excluded():
+        result = Function(construct)((data, *args[1:]), {**options, "device": device}, _source_of(data))
     if placement_of(result) != destination:
         result = move(result, destination)
     if pin_memory and destination == HOST:

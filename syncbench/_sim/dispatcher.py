@@ -19,6 +19,9 @@ _C: Any = torch._C
 _TENSOR_TYPES = ("Tensor", "Optional[Tensor]")
 _NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _SHARED_BY_BACKENDS = ("CompositeExplicitAutogradNonFunctional", "CompositeExplicitAutograd")
+_BELOW_SUBCLASSES = ("Fake", "CustomRNGKeyId", "Metal", "Vulkan", "FPGA")
+"""The best first. Fake runs before Python up to torch 2.12, and torch uses it itself from 2.16."""
+_ABOVE_AUTOGRAD = ("TESTING_ONLY_GenericMode", "TESTING_ONLY_GenericWrapper", "DeferredInit")
 
 
 class Key:
@@ -28,19 +31,20 @@ class Key:
         self.name = name
         self._key = _C._parse_dispatch_key(name)
         self.set_included = functools.partial(_C._dispatch_tls_set_dispatch_key_included, self._key)
-        self.set_excluded = functools.partial(_C._dispatch_tls_set_dispatch_key_excluded, self._key)
+        self.set_excluded: Callable[[bool], None] = functools.partial(
+            _C._dispatch_tls_set_dispatch_key_excluded, self._key
+        )
+        self.is_included = functools.partial(_C._dispatch_tls_is_dispatch_key_included, self._key)
         self.is_excluded = functools.partial(_C._dispatch_tls_is_dispatch_key_excluded, self._key)
-        self.keys = self._key and _C.DispatchKeySet(self._key)
+        self.keys = _C.DispatchKeySet(self._key)
         self.excluded = functools.partial(_C._ExcludeDispatchKeyGuard, self.keys)
         self.included = functools.partial(_C._IncludeDispatchKeyGuard, self._key)
 
+    def runs_before(self, other: str) -> bool:
+        return int(self._key) > int(_C._parse_dispatch_key(other))
+
     def claim(self, fallback: Callable[..., Any] | None) -> None:
         """Send every operator to `fallback(operator, *args, **kwargs)`, or with None let them all pass."""
-        if self._key is None or _C._dispatch_has_backend_fallback(self._key):
-            raise UsageError(
-                f"the sim backend needs the dispatch key {self.name}, "
-                f"which torch {torch.__version__} or another library has taken"
-            )
         _library("_", self.name).fallback(self.name, fallback or torch.library.fallthrough_kernel, False)
 
     def register(self, name: str, kernel: Callable[..., Any] | None, namespace: str = "aten") -> None:
@@ -50,17 +54,97 @@ class Key:
         )
 
 
-KERNELS = Key("Fake")
-"""Below autograd and tensor subclasses: sees the operators that would launch kernels."""
-COMPOSITES = Key("TESTING_ONLY_GenericWrapper")
-"""Above autograd: sees composite operators before they are taken apart."""
-AUTOCAST = Key("TESTING_ONLY_GenericMode")
+class KeyPair(Key):
+    """Two keys that are switched as one. Kernels are registered with the first."""
+
+    def __init__(self, first: Key, second: Key) -> None:
+        super().__init__(first.name)
+        self.second = second
+        self.set_included = _both(first.set_included, second.set_included)
+        self.set_excluded = _both(first.set_excluded, second.set_excluded)
+        self.keys = first.keys | second.keys
+        self.excluded = functools.partial(_C._ExcludeDispatchKeyGuard, self.keys)
+
+
+def _both(first: Callable[[bool], None], second: Callable[[bool], None]) -> Any:
+    def switch(is_on: bool) -> None:
+        first(is_on)
+        second(is_on)
+
+    return switch
+
+
+_free = [
+    name
+    for name in (*_BELOW_SUBCLASSES, *_ABOVE_AUTOGRAD)
+    if (key := _C._parse_dispatch_key(name)) is not None and not _C._dispatch_has_backend_fallback(key)
+]
+
+
+def _take(candidates: Sequence[str], is_suitable: Callable[[Key], bool] = lambda key: True) -> Key:
+    for key in (Key(name) for name in candidates if name in _free):
+        if is_suitable(key):
+            _free.remove(key.name)
+            return key
+    raise UsageError(
+        f"the sim backend needs one of the dispatch keys {', '.join(candidates)}, and all are taken"
+    )
+
+
+def _take_key_for_kernels() -> Key:
+    key = _take(_BELOW_SUBCLASSES, lambda key: not key.runs_before("Python"))
+    return key if key.runs_before("BackendSelect") else KeyPair(key, _take(_ABOVE_AUTOGRAD))
+
+
+AUTOCAST = _take(_ABOVE_AUTOGRAD)
 """Above autograd, like the key of CUDA's autocast, which CPU tensors never reach."""
+COMPOSITES = _take(_ABOVE_AUTOGRAD)
+"""Above autograd: sees composite operators before they are taken apart."""
+KERNELS = _take_key_for_kernels()
+"""Below autograd and tensor subclasses: sees the operators that would launch kernels.
+
+Where only a key among the backends' is free, some calls go past it, and it comes paired with a key
+above autograd. `bypasses` catches those calls.
+"""
 CPU_AUTOCAST = Key("AutocastCPU")
 
 
 def without_our_keys(keys: Any) -> Any:
     return keys - KERNELS.keys - COMPOSITES.keys - AUTOCAST.keys
+
+
+def wrap_kernel(name: str, backend: str, wrapper: Callable[..., Any]) -> None:
+    """Send an ATen overload to `wrapper(original, *args, **kwargs)` on a backend that has a kernel for it."""
+    if not _C._dispatch_has_computed_kernel_for_dispatch_key(qualified_name := f"aten::{name}", backend):
+        return
+    key = _C._parse_dispatch_key(backend)
+    original = _C._dispatch_get_computed_kernel_for_dispatch_key(qualified_name, key).call_boxed
+    _library("aten", backend).impl(name, backend, functools.partial(wrapper, original), True)
+
+
+def factories() -> list[str]:
+    """The ATen overloads whose device is named and not taken from a tensor."""
+    names = _C._dispatch_get_registrations_for_dispatch_key("BackendSelect")
+    return [
+        name
+        for name in (name.removeprefix("aten::") for name in names if name.startswith("aten::"))
+        if not takes_tensors(_C._get_schema(*_parts(f"aten::{name}")))
+    ]
+
+
+def takes_tensors(schema: Any) -> bool:
+    return any("Tensor" in str(argument.type) for argument in schema.arguments)
+
+
+def _parts(qualified_name: str) -> tuple[str, str]:
+    packet, _, overload = qualified_name.partition(".")
+    return packet, overload
+
+
+def foreign_operators_shared_by_backends() -> set[str]:
+    """Qualified names. Their one kernel serves every backend's key, and so comes before a fallback there."""
+    registered = map(_C._dispatch_get_registrations_for_dispatch_key, _SHARED_BY_BACKENDS)
+    return {name for names in registered for name in names if not name.startswith("aten::")}
 
 
 @functools.cache  # dropping a library would undo its registrations
@@ -89,9 +173,9 @@ def overloads_of(name: str) -> list[str]:
     return [other for other in known if not overload or other == name.removesuffix(".default")]
 
 
-def operator_named(name: str) -> Operator:
-    packet, _, overload = name.partition(".")
-    operator: Operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
+def operator_named(name: str, namespace: str = "aten") -> Operator:
+    packet, overload = _parts(name)
+    operator: Operator = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
     return operator
 
 
@@ -119,8 +203,11 @@ def composites() -> frozenset[str]:
 
 def is_made_of_operators(qualified_name: str) -> bool:
     """Whether every backend shares one implementation, which calls other operators."""
-    is_shared = any(has_kernel(qualified_name, key) for key in _SHARED_BY_BACKENDS)
-    return is_shared and not has_kernel(qualified_name, "CPU")
+    return is_shared_by_backends(qualified_name) and not has_kernel(qualified_name, "CPU")
+
+
+def is_shared_by_backends(qualified_name: str) -> bool:
+    return any(has_kernel(qualified_name, key) for key in _SHARED_BY_BACKENDS)
 
 
 def schema_of(operator: Operator) -> Any:
@@ -160,6 +247,20 @@ def number_restorer(operator: Operator) -> Callable[[Sequence[Any]], Sequence[An
 def entry_point(operator: Operator) -> Callable[..., Any]:
     """Calls the operator from the top of the dispatcher, with no Python frame in between."""
     return operator._op  # type: ignore[no-any-return, unused-ignore]
+
+
+def past_function_modes(operator: Operator) -> Callable[..., Any]:
+    """Like `entry_point`, but no `__torch_function__` hears of this one call."""
+    return functools.partial(_C._dispatch_call_boxed, operator._handle)
+
+
+def kernel_past_function_modes(operator: Operator, backend: str) -> Callable[..., Any] | None:
+    """Like `kernel_of`, but no `__torch_function__` hears of this one call."""
+    if kernel_of(operator, backend) is None:
+        return None
+    key = _C._parse_dispatch_key(backend)
+    kernel = _C._dispatch_get_computed_kernel_for_dispatch_key(operator.name(), key)
+    return functools.partial(kernel.call_boxed, _C.DispatchKeySet(key))
 
 
 def kernel_of(operator: Operator, backend: str) -> Callable[..., Any] | None:

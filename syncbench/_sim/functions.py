@@ -16,6 +16,7 @@ from syncbench._sim.internals import Operator, TensorBase, is_factory, is_only_m
 from syncbench._sim.mode import MODE, Handler, run_inside
 from syncbench._sim.patching import Patches
 from syncbench._sim.placement import HOST
+from syncbench._sim.redispatch import past_the_mode
 from syncbench._sim.rulebook import Call, Rule
 
 _MAKES_NOTHING = """
@@ -101,7 +102,7 @@ def _handle_python_function(function: Any, tensors: Iterable[object], *args: Any
     tensors = tuple(tensors)
     is_ours_alone = is_only_mode(MODE) and _PLAIN_TYPES.issuperset(map(type, tensors))
     if is_ours_alone and function not in ruling.for_functions():
-        return torch.overrides.redispatch_function(function, (), args, kwargs)
+        return past_the_mode(function, args, kwargs)
     return torch.overrides.handle_torch_function(function, tensors, *args, **kwargs)
 
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 
-from syncbench._sim import dispatcher, ruling
+from syncbench._sim import bypasses, dispatcher, ruling
 from syncbench._sim.context import changed, thread
-from syncbench._sim.dispatcher import COMPOSITES, KERNELS
+from syncbench._sim.dispatcher import COMPOSITES, KERNELS, KeyPair
 from syncbench._sim.gpu import gpu
 from syncbench._sim.internals import Operator, functions_unseen
 from syncbench._sim.operators import Args, Copy, Foreign, Kernel, Kwargs, ToCopy, first_device
+from syncbench._sim.patching import Patches
 from syncbench._sim.placement import HOST, place
 
 _VIEWS = """
@@ -26,17 +27,13 @@ _SPECIAL = {"copy_": Copy, "_to_copy": ToCopy}
 def _interceptor(describe: Callable[[], Kernel]) -> Callable[..., Any]:
     """Describing thousands of operators would be slow, so each waits for its first call."""
     kernel: Callable[[Args, Kwargs], Any] | None = None
-    set_excluded = KERNELS.set_excluded
+    excluded = KERNELS.excluded
 
     def intercept(*args: Any, **kwargs: Any) -> Any:
         nonlocal kernel
         kernel = kernel or describe().fastest()
-        with functions_unseen():
-            set_excluded(True)
-            try:
-                return kernel(args, kwargs)
-            finally:
-                set_excluded(False)
+        with functions_unseen(), excluded():
+            return kernel(args, kwargs)
 
     return intercept
 
@@ -82,12 +79,30 @@ def register() -> None:
     ruled = ruling.for_operators().keys()
     # A view shares its storage's tag, so it can pass. detach must, or nn.Parameter fails.
     views = {overload for name in _VIEWS.split() for overload in dispatcher.overloads_of(name)}
-    passing = dispatcher.composites() | (views - ruled)
+    passing = views - ruled
+    interceptors = {
+        name: _interceptor(functools.partial(_describe, name))
+        for name in dispatcher.operators_in("aten")
+        if name not in passing and name not in dispatcher.composites()
+    }
     # The fallback will not do for these: torch cannot call one in Python while it runs a FakeTensor's kernel.
-    for name in dispatcher.operators_in("aten"):
-        KERNELS.register(name, None if name in passing else _interceptor(functools.partial(_describe, name)))
+    for name, intercept in interceptors.items():
+        KERNELS.register(name, intercept)
+    for name in passing - dispatcher.composites():
+        KERNELS.register(name, None)
+    if isinstance(KERNELS, KeyPair):
+        bypasses.register(KERNELS, interceptors)
+    else:
+        for name in dispatcher.composites():
+            KERNELS.register(name, None)
     for namespace in ("prims", "profiler"):
         for name in dispatcher.operators_in(namespace):
             KERNELS.register(name, None, namespace)
     for name in dispatcher.composites() & ruled:
         COMPOSITES.register(name, _composite_with_rules(name))
+
+
+def install(patches: Patches) -> None:
+    register()
+    if isinstance(KERNELS, KeyPair):
+        bypasses.install(patches, _intercept_foreign)

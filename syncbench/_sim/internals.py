@@ -11,7 +11,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
+from syncbench._releases import Release
+
+RELEASE = Release.of(torch.__version__)
 _C: Any = torch._C
+_TRACING_MODES = (_C._TorchDispatchModeKey.FAKE, _C._TorchDispatchModeKey.PROXY)
 
 TensorBase: Any = _C.TensorBase
 Operator = torch._ops.OpOverload
@@ -30,6 +34,11 @@ parse_to: Callable[..., Any] = _C._nn._parse_to
 storage_of: Callable[[torch.Tensor], Any] = TensorBase.untyped_storage
 ENGINE_ENTRY = "_engine_run_backward"
 """The function of `torch.autograd` that hands over to the C++ engine."""
+
+
+def is_tracing() -> bool:
+    """Whether operators make fake tensors or graph nodes, and no data."""
+    return bool(_C._len_torch_dispatch_stack()) and any(map(_C._get_dispatch_mode, _TRACING_MODES))
 
 
 def node_number(node: Any) -> int:

@@ -107,7 +107,8 @@ def _start_profiler(start: Callable[..., None], profiler: Any, *args: Any, **kwa
 
 def install(patches: Patches) -> None:
     patches.set(torch.cuda.graphs.CUDAGraph, __new__=staticmethod(_refuse_graph))
-    patches.set(torch.accelerator.Graph, __new__=staticmethod(_refuse_graph))
+    if hasattr(torch.accelerator, "Graph"):  # from torch 2.12
+        patches.set(torch.accelerator.Graph, __new__=staticmethod(_refuse_graph))
     patches.add(torch.cuda.graphs, _graph_pool_handle=_refuse_graph)
     patches.add(torch._C, _cuda_jiterator_compile_and_launch_kernel=_refuse_jiterator)
     patches.add(torch.UntypedStorage, _share_cuda_=_refuse_sharing)

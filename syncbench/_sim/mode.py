@@ -17,6 +17,7 @@ from syncbench._sim.internals import (
     push_mode,
     subclasses_are_asked,
 )
+from syncbench._sim.redispatch import past_the_mode
 
 Handler = Callable[[Sequence[Any], dict[str, Any]], Any]
 _PLAIN = (torch.Tensor,)
@@ -59,7 +60,7 @@ def run_inside(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[s
     """Run a function that the mode was handed, and see the calls that it makes in turn."""
     push_mode(MODE)
     try:
-        return torch.overrides.redispatch_function(function, (), tuple(args), kwargs)
+        return past_the_mode(function, tuple(args), kwargs)
     finally:
         pop_mode()
 

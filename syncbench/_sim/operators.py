@@ -49,7 +49,7 @@ class Kernel:
         self.is_slow_in_half = self.name in precision.SLOW_IN_HALF
         self.is_foreach = self.name.startswith("_foreach_") and self.run_open is not self.run_sealed
         self.is_open = dispatcher.is_made_of_operators(operator.name()) and not (
-            self.name in _ONE_KERNEL.split() or self.is_foreach
+            self.name in _ONE_KERNEL.split() or self.is_foreach or not dispatcher.takes_tensors(schema)
         )
         rules = ruling.for_operators().get(operator.name().removeprefix(f"{namespace}::"), [])
         # Kept apart from the other rules, so that matrix products can still take the short way.
@@ -239,10 +239,10 @@ class Foreign(Kernel):
         name = operator.name()
         self.rules, self.host_results, self.may_mix = [], [], set(self.parameters)
         is_python = dispatcher.has_python_kernel(name, "CUDA")
-        kernel = dispatcher.kernel_of(operator, "CUDA" if is_python else "CPU")
+        kernel = dispatcher.kernel_past_function_modes(operator, "CUDA" if is_python else "CPU")
         self._is_unseen = dispatcher.has_kernel(name, "CUDA") and not is_python
         self._cannot_run = kernel is None
-        self.run_open = lambda *args, **kwargs: torch.overrides.redispatch_function(kernel, (), args, kwargs)
+        self.run_open = kernel or self.run_sealed
         self.is_open = not name.startswith(("c10d::", "_c10d_")) and (kernel is not None or self._is_unseen)
 
     def run_looking_inside(self, placement: int, hides: bool, args: Args, kwargs: Kwargs) -> Any:

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 from syncbench._record.events import Kind
+from syncbench._releases import Releases
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +43,17 @@ def always(call: Call) -> bool:
 
 
 @dataclass(frozen=True)
-class Waits:
+class Rule:
+    targets: str
+    _: KW_ONLY
+    releases: Releases = Releases()  # noqa: RUF009  # it is frozen
+    """Those of torch in which it holds."""
+
+
+@dataclass(frozen=True)
+class Waits(Rule):
     """CUDA's code makes the host wait. Waits of the operators that the target calls count besides."""
 
-    targets: str
     kind: Kind
     _: KW_ONLY
     why: str
@@ -54,20 +62,18 @@ class Waits:
 
 
 @dataclass(frozen=True)
-class Hides:
+class Hides(Rule):
     """The CPU takes another branch than CUDA, so the waits of the operators that it calls do not count."""
 
-    targets: str
     _: KW_ONLY
     why: str
     when: Callable[[Call], object] = always
 
 
 @dataclass(frozen=True)
-class Refuses:
+class Refuses(Rule):
     """CUDA raises where the CPU would not."""
 
-    targets: str
     message: str
     _: KW_ONLY
     when: Callable[[Call], object] = always
@@ -75,50 +81,45 @@ class Refuses:
 
 
 @dataclass(frozen=True)
-class Lacks:
+class Lacks(Rule):
     """CUDA has no kernel for these types of an operator's first argument, where the CPU has one."""
 
-    targets: str
     dtypes: tuple[torch.dtype, ...]
     _: KW_ONLY
     why: str
 
 
 @dataclass(frozen=True)
-class ReadsOnHost:
+class ReadsOnHost(Rule):
     """The host reads these parameters of an operator with no wait, so a download into them must be over."""
 
-    targets: str
     parameters: str
     _: KW_ONLY
     why: str
 
 
 @dataclass(frozen=True)
-class Mixes:
+class Mixes(Rule):
     """These parameters of an operator may be in another place than the rest, as host scalars always may."""
 
-    targets: str
     parameters: str
     _: KW_ONLY
     why: str
 
 
 @dataclass(frozen=True)
-class ReturnsOnHost:
+class ReturnsOnHost(Rule):
     """These results of an operator, by position, are on the host."""
 
-    targets: str
     positions: tuple[int, ...]
     _: KW_ONLY
     why: str
 
 
 @dataclass(frozen=True)
-class Computes:
+class Computes(Rule):
     """The CPU's kernel refuses these arguments, which CUDA's takes. `by` gives the operator's result."""
 
-    targets: str
     _: KW_ONLY
     by: Callable[[Call], Any]
     why: str
@@ -126,11 +127,7 @@ class Computes:
 
 
 @dataclass(frozen=True)
-class Cautions:
+class Cautions(Rule):
     """The rules fall short here, and the report must say so."""
 
-    targets: str
     text: str
-
-
-Rule = Waits | Hides | Refuses | Lacks | ReadsOnHost | Mixes | ReturnsOnHost | Computes | Cautions

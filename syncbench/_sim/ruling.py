@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from syncbench._sim import dispatcher
 from syncbench._sim.gpu import gpu
+from syncbench._sim.internals import RELEASE
 from syncbench._sim.rulebook import Call, Cautions, Hides, ReadsOnHost, Refuses, Rule, Waits
 from syncbench._sim.rules import RULES
 
@@ -15,7 +16,7 @@ from syncbench._sim.rules import RULES
 def _by_target() -> dict[str, list[Rule]]:
     rules = defaultdict(list)
     for rule in RULES:
-        for target in rule.targets.split():
+        for target in rule.targets.split() if RELEASE in rule.releases else ():
             rules[target].append(rule)
     return dict(rules)
 

@@ -13,9 +13,11 @@ from torch import Tensor
 
 from syncbench._sim import constructors, origins
 from syncbench._sim.calls import Function
-from syncbench._sim.internals import TensorBase
-from syncbench._sim.placement import HOST, on_device, placement_of
+from syncbench._sim.internals import RELEASE, TensorBase, storage_of
+from syncbench._sim.placement import HOST, as_device, on_device, placement_of
 
+_FILLS_BY_KERNEL = RELEASE >= (2, 15)
+"""From then on a number is assigned with `fill_` and its kin, and no longer as a host tensor."""
 _LONGEST_IMPLIED_TUPLE = 31
 _SIMPLE = frozenset({int, slice, bool, Tensor, type(None), type(...)})
 _get = Function(TensorBase.__getitem__)
@@ -37,8 +39,45 @@ def _makes_view(index: object) -> bool:
 
 
 def _set_item(tensor: Tensor, index: Any, value: Any) -> None:
-    _set((tensor, _with_tensors(index, tensor), value), {})
+    index = _with_tensors(index, tensor)
+    if _FILLS_BY_KERNEL and not _makes_view(index):
+        index, value = _as_cuda_assigns(tensor, index if isinstance(index, tuple) else (index,), value)
+    _set((tensor, index, value), {})
     _note_assigned(tensor, value)
+
+
+def _as_cuda_assigns(tensor: Tensor, parts: tuple[Any, ...], value: Any) -> tuple[tuple[Any, ...], Any]:
+    """torch picks its way by comparing devices, which are all the CPU here. Lead it the way of a GPU."""
+    placement = placement_of(tensor)
+    is_number = isinstance(value, (int, float, complex))
+    if placement != HOST and (is_number or _is_scalar_beside(value, tensor)):
+        # On CUDA such an index is not read. With one dimension, it is not on the CPU either.
+        parts = tuple(part[None] if _stays_on_device(part, tensor) else part for part in parts)
+    indices = [
+        part for part in parts if isinstance(part, Tensor) and (part.dim() or part.dtype is torch.bool)
+    ]
+    if is_number and any(placement_of(index) != placement for index in indices):
+        # No fill takes indices from elsewhere, so the number is made a tensor in the target's place.
+        value = Function(torch.full)(((), value), {"dtype": tensor.dtype, "device": as_device(placement)})
+    return parts, value
+
+
+def _is_scalar_beside(value: object, tensor: Tensor) -> bool:
+    return _is_separate_scalar(value, tensor, (tensor.dtype,))
+
+
+def _stays_on_device(index: object, tensor: Tensor) -> bool:
+    return _is_separate_scalar(index, tensor, (torch.int64, torch.int32))
+
+
+def _is_separate_scalar(value: object, tensor: Tensor, dtypes: tuple[torch.dtype, ...]) -> bool:
+    return (
+        isinstance(value, Tensor)
+        and not value.dim()
+        and value.dtype in dtypes
+        and placement_of(value) == placement_of(tensor)
+        and storage_of(value) is not storage_of(tensor)
+    )
 
 
 def _index_put(

@@ -10,6 +10,7 @@ import torch._dynamo
 import torch.utils.flop_counter
 
 from syncbench._capture.session import Session
+from syncbench._releases import NEWEST_CHECKED, OLDEST, Release
 from syncbench._sim import (
     autocast,
     crossings,
@@ -26,26 +27,25 @@ from syncbench._sim import (
 from syncbench._sim.gpu import gpu
 from syncbench._sim.mode import MODE
 from syncbench._sim.patching import Patches
-from syncbench._sim.rules import CHECKED_RELEASES
 
 
 @contextmanager
-def switched_on(session: Session, gpu_name: str | None, release: str) -> Iterator[None]:
-    interception.register()
+def switched_on(session: Session, gpu_name: str | None, release: Release) -> Iterator[None]:
     autocast.register()
     with ExitStack() as undo:
         undo.callback(threads.follow_gpu_in_all_threads)
         undo.callback(MODE.handlers.clear)
         undo.enter_context(gpu.reporting_to(session))
         patches = Patches(undo)
+        interception.install(patches)
         runtime.install(patches, gpu_name)
         for part in (autocast, crossings, detours, distributed, functions, libraries, limits, storages):
             part.install(patches)
         undo.enter_context(threads.following_new_threads())
         threads.follow_gpu_in_all_threads()
-        if release not in CHECKED_RELEASES:
+        if release > NEWEST_CHECKED:
             gpu.caution(
-                f"The simulator's rules were checked on torch {' and '.join(CHECKED_RELEASES)}, "
+                f"The simulator's rules were checked on torch {OLDEST} to {NEWEST_CHECKED}, "
                 f"not on {torch.__version__}: counts may differ from a GPU's."
             )
         if patches.missing:

@@ -27,7 +27,7 @@ def test_the_saved_predictions_are_the_simulators():
     """After a change to the rules or the probes, run `python -m syncbench._selfcheck.check`."""
     saved = check.saved_predictions()
     if saved.torch.split(".")[:2] != torch.__version__.split(".")[:2]:
-        pytest.skip(f"they were saved on torch {saved.torch}, the oldest that the simulator supports")
+        pytest.skip(f"they were saved on torch {saved.torch}, the newest that the simulator supports")
     with syncbench.backend("sim"):
         outcomes = {probe.label: outcome_of(probe) for probe in probes.everything()}
     assert outcomes == saved.outcomes

@@ -39,9 +39,9 @@ def test_nodes_are_numbered_and_the_running_one_is_known():
     assert internals.ENGINE_ENTRY in inspect.getsource(torch.autograd.backward)
 
 
-def test_a_taken_key_is_reported(sim):
-    with pytest.raises(UsageError, match="dispatch key Fake"):
-        dispatcher.KERNELS.claim(None)
+def test_a_taken_key_is_reported():
+    with pytest.raises(UsageError, match="dispatch keys Python, and all are taken"):
+        dispatcher._take(["Python"])
 
 
 def test_operators_are_told_apart():

@@ -89,6 +89,7 @@ def test_result_is_on_the_host(name):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:syncbench")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch cannot compile TorchScript")
 def test_torchscript_allocates_beside_its_arguments(sim):
     @torch.jit.script
     def zeros_beside(x: torch.Tensor):

@@ -15,6 +15,7 @@ import syncbench
 from syncbench._capture import backends
 from syncbench._errors import UsageError
 from tests.sim.observe import kinds
+from tests.support import python
 
 
 def thread_state():
@@ -131,8 +132,8 @@ def test_a_default_device_may_begin_and_end_on_either_side():
 
 
 def test_an_old_torch_is_refused(monkeypatch):
-    monkeypatch.setattr(torch, "__version__", "2.12.1+cpu")
-    with pytest.raises(UsageError, match=r"needs torch 2\.13 or newer, and this is 2\.12\.1"):
+    monkeypatch.setattr(torch, "__version__", "2.10.0+cpu")
+    with pytest.raises(UsageError, match=r"needs torch 2\.11 or newer, and this is 2\.10\.0"):
         stay()
 
 
@@ -143,6 +144,36 @@ def test_an_unchecked_release_is_noted(monkeypatch):
     with backends.running("sim") as backend:
         (note,) = backend.session.notes
     assert "not on 2.99.0a0" in note
+
+
+def test_an_unchecked_release_that_miscounts_is_refused(monkeypatch):
+    from syncbench._sim import trial
+
+    stay()
+    trial.run.cache_clear()
+    monkeypatch.setattr(torch, "__version__", "2.99.0")
+    monkeypatch.setitem(trial.STATEMENTS, "a mask", (lambda x: len(x), 1))
+    with pytest.raises(
+        UsageError, match=r"2\.99\.0 \(a mask made 0 syncs for 1\).*`pip install torch==2\.\d+\.\d+`"
+    ):
+        stay()
+    assert torch._C._len_torch_function_stack() == 0
+
+
+def test_the_next_free_dispatch_key_is_taken():
+    program = """if True:
+        import torch, syncbench
+        libraries = []
+        for key in ("Fake", "CustomRNGKeyId"):
+            if not torch._C._dispatch_has_backend_fallback(torch._C._parse_dispatch_key(key)):
+                libraries.append(torch.library.Library("_", "IMPL"))
+                libraries[-1].fallback(torch.library.fallthrough_kernel, key)
+        from syncbench._sim import dispatcher, trial
+        trial.run()
+        print(dispatcher.KERNELS.name)
+    """
+    finished = python("-c", program)
+    assert finished.stdout == "Metal\n", finished.stderr
 
 
 @pytest.mark.libraries

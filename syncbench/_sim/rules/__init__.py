@@ -7,9 +7,6 @@ Entries are for waits inside CUDA's own kernels, and for shared code that asks w
 from syncbench._sim.rulebook import Rule
 from syncbench._sim.rules import dtypes, indexing, layers, linalg, scalars, shapes, sparse, statistics
 
-CHECKED_RELEASES = ("2.13", "2.14")
-"""The releases of torch that the rules are tested on. On any other, the report says so."""
-
 RULES: tuple[Rule, ...] = (
     *scalars.RULES,
     *indexing.RULES,

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-import torch
-
+from syncbench._releases import Releases
 from syncbench._sim.placement import on_device, on_host, tensors_in
 from syncbench._sim.rulebook import Call, Hides, Mixes, ReadsOnHost, Refuses, Rule, Waits
 
-_NORMAL_READS_STD = torch.__version__.startswith("2.13.")
 _TWO_DEVICES = "Expected all tensors to be on the same device, but found at least two devices, cuda and cpu!"
 
 
@@ -53,7 +51,8 @@ RULES: tuple[Rule, ...] = (
     Waits(
         "normal.Tensor_Tensor normal.float_Tensor normal.Tensor_Tensor_out normal.float_Tensor_out",
         "error_check",
-        when=lambda call: _NORMAL_READS_STD and call["std"].numel(),
+        when=lambda call: call["std"].numel(),
+        releases=Releases(until="2.13"),
         times=lambda call: 2 if call["out"] is None else 1,
         why="The smallest deviation must not be negative. Without `out`, that is checked twice.",
     ),

@@ -5,9 +5,11 @@ import sys
 import warnings
 
 import random_programs
+import torch
 import waits
 
 import syncbench
+from syncbench._releases import Release
 from syncbench._selfcheck import probes
 
 # Thrust and MAGMA wait without a warning from debug mode, so selfcheck cannot use these.
@@ -22,11 +24,12 @@ UNWARNED = """
     torch.linalg.lu(x)
     torch.linalg.inv(torch.eye(20, device="cuda").repeat(20, 1, 1))
     torch.linalg.det(torch.eye(40, device="cuda").repeat(20, 1, 1))
-    torch.linalg.ldl_factor_ex(square.cfloat().repeat(2, 1, 1), hermitian=True)
     torch.linalg.ldl_solve(square, labels.int() * 0 + 1, x)
     torch.sparse_coo_tensor(index.repeat(2, 1), v[:3], (4, 5)).coalesce()
     x.to_sparse(1)
 """
+if Release.of(torch.__version__) <= (2, 14):  # later ones loop until a kernel reports progress
+    UNWARNED += "torch.linalg.ldl_factor_ex(square.cfloat().repeat(2, 1, 1), hermitian=True)"
 
 
 def count(step):
