@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from syncbench._errors import UsageError
+from syncbench._model.activity import Activity
 from syncbench._model.recorded import RecordedProgram
 from syncbench._model.replay import replay
-from syncbench._traces.activity import Activity
 from syncbench._traces.reader import read_activities
 
 

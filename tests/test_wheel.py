@@ -26,16 +26,14 @@ def test_comes_from_the_wheel():
 
 
 def shipped_sources():
-    for folder, package in ((ROOT / "syncbench", "syncbench"), (ROOT / "cases", "syncbench/cases")):
-        files = (path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-        yield from (f"{package}/{path.relative_to(folder).as_posix()}" for path in files)
+    files = (path for path in (ROOT / "syncbench").rglob("*") if path.is_file())
+    return [path.relative_to(ROOT).as_posix() for path in files if "__pycache__" not in path.parts]
 
 
 @pytest.fixture
 def wheel(tmp_path):
     source = tmp_path / "source"  # a copy, since a build leaves files behind
-    for folder in ("syncbench", "cases"):
-        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "syncbench", source / "syncbench", ignore=shutil.ignore_patterns("__pycache__"))
     for file in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / file, source)
     built = python("-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from syncbench._capture import backends
 from syncbench._capture.scopes import Scope
-from syncbench._record.events import Event, StepEnd, Sync, Wait
+from syncbench._events import Event, StepEnd, Sync, Wait
 from syncbench._secrets import redact_source
 
 

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Literal, Protocol
 
-from syncbench._capture.session import Session
 from syncbench._errors import UsageError
+from syncbench._session.session import Session
 
 BACKEND_NAMES = ("auto", "cuda", "sim")
 

@@ -12,7 +12,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from syncbench._record.events import Event, Launch, LoopLines, Source, Sync, Wait
+from syncbench._events import Event, Launch, LoopLines, Source, Sync, Wait
 
 SETTINGS_VARIABLE = "SYNCBENCH_PROFILE"
 SUFFIX = ".journal"

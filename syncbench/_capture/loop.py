@@ -14,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils.module_tracker import ModuleTracker
 
 from syncbench._capture.dynamo import never_compiled
-from syncbench._capture.patches import patched
+from syncbench._session.patches import patched
 
 _autograd = ModuleTracker()
 """Only for `is_bw`, torch's public way to ask whether this thread is inside a backward pass."""

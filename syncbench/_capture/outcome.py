@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from syncbench._capture.session import thread_rules
+from syncbench._session.session import thread_rules
 
 _LOOSE_FLAGS = 256
 

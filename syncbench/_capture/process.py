@@ -12,7 +12,7 @@ from syncbench._capture import backends, journal
 from syncbench._capture.loop import LoopFinder
 from syncbench._capture.recorder import Recorder
 from syncbench._errors import ExitCode, UsageError
-from syncbench._record.events import Note
+from syncbench._events import Note
 
 _FORK_SAFE_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _OUTERMOST_FRAMES = ("<module>", "_run_module_as_main")
@@ -39,7 +39,7 @@ def start(*, is_fork: bool = False) -> None:
     for note in backend.session.notes:
         recorder.event(Note(text=note))
     if backend.name == "sim":
-        from syncbench._sim.streams import TIMES_NOTE
+        from syncbench._sim.standins.streams import TIMES_NOTE
 
         backend.session.note(TIMES_NOTE)  # there is no telling whether the program reads a clock
     hooks.enter_context(LoopFinder(recorder).installed())

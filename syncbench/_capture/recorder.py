@@ -13,8 +13,8 @@ from torch.optim import Optimizer
 from syncbench._capture import journal
 from syncbench._capture.backends import Backend
 from syncbench._capture.outcome import Parameters, SkipFlags
-from syncbench._capture.versions import libraries_that_use_torch, library_versions
-from syncbench._record.events import STEP_BASES, Event, Launch, StepBasis, StepBegin, StepEnd, Wait
+from syncbench._events import STEP_BASES, Event, Launch, StepBasis, StepBegin, StepEnd, Wait
+from syncbench._session.versions import libraries_that_use_torch, library_versions
 
 _WINDOW_STEPS = 4
 _WINDOW_LAUNCHES = 50_000

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeVar, cast
 
-from syncbench._capture.session import rules, thread_rules
+from syncbench._session.session import rules, thread_rules
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -23,7 +23,7 @@ def report(results: Results, out: Out = None, max_size: MaxSize = None) -> None:
       syncbench report syncs/result.json --out again
       syncbench report host0/result.json host1/result.json --out job
     """
-    from syncbench._profile.hosts import merge_hosts
+    from syncbench._record.hosts import merge_hosts
     from syncbench._record.store import load
     from syncbench._render.publish import prepare, publish
 

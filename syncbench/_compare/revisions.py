@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from syncbench._compare.git import WORKING_TREE, Repository, Revision
-from syncbench._compare.interruptions import scratch_folder
 from syncbench._compare.local_files import LocalFiles
-from syncbench._compare.outputs import read_output, require_file_or_nothing, vacated
+from syncbench._compare.same_files import read_output, require_file_or_nothing, vacated
 from syncbench._compare.same_results import file_check, parameters_check
 from syncbench._compare.sandbox import Sandbox
+from syncbench._compare.scratch import scratch_folder
 from syncbench._errors import UsageError
+from syncbench._events import Source
 from syncbench._profile.program import for_another_machine, profile, program_name, require_command
-from syncbench._record.events import Source
 from syncbench._record.result import FORMAT, Check, Result, Run
-from syncbench._render.escape import terminal_line
-from syncbench._render.units import counted, listed
 from syncbench._secrets import redact_command, redact_source
+from syncbench._text.escape import terminal_line
+from syncbench._text.units import counted, listed
 
 _COMPILED_SOURCES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".hpp", ".pyx", ".rs")
 

@@ -9,8 +9,8 @@ from itertools import zip_longest
 from typing import Any
 
 from syncbench._record.result import Check
-from syncbench._render.units import clipped, counted
 from syncbench._secrets import redact_text
+from syncbench._text.units import clipped, counted
 
 PARAMETERS = "parameters"
 _WHAT_PARAMETERS_ARE = "the parameters that the optimizers held at the end"

@@ -10,8 +10,8 @@ from syncbench._errors import UsageError
 from syncbench._inputs import require
 from syncbench._record import store
 from syncbench._record.result import FORMAT, Result, Run
-from syncbench._render.units import listed
 from syncbench._secrets import redact_source
+from syncbench._text.units import listed
 from syncbench._traces.reader import read_run
 
 

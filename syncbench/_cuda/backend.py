@@ -10,13 +10,13 @@ from typing import Literal
 
 import torch
 
-from syncbench._capture.session import Session, rules, thread_rules
 from syncbench._cuda import backward, bytecode, naming, work
 from syncbench._cuda.bare_calls import warnings_from_bare_calls
 from syncbench._cuda.copies import watched_copies
 from syncbench._cuda.debug_mode import DebugMode
 from syncbench._cuda.fences import Scope, watched_fences
-from syncbench._record.events import Kind
+from syncbench._events import Kind
+from syncbench._session.session import Session, rules, thread_rules
 
 _PLUMBING = tuple(os.path.dirname(file) + os.sep for file in (__file__, torch.__file__))
 

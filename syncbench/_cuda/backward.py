@@ -16,9 +16,9 @@ from typing import Any
 
 import torch
 
-from syncbench._capture.patches import patched
-from syncbench._capture.session import rules
-from syncbench._capture.sites import Locator, RawStack
+from syncbench._session.patches import patched
+from syncbench._session.session import rules
+from syncbench._session.sites import Locator, RawStack
 
 _internals: Any = torch._C
 

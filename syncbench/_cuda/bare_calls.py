@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed
 
-from syncbench._capture.patches import patched
+from syncbench._session.patches import patched
 
 
 class _Call:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from syncbench._capture.patches import patched
+from syncbench._session.patches import patched
 
 
 def is_staged(target: Tensor, source: Tensor) -> bool:

@@ -8,8 +8,8 @@ from types import FrameType
 
 import torch
 
-from syncbench._capture.patches import patched
 from syncbench._cuda.warning_tap import WarningTap
+from syncbench._session.patches import patched
 
 WARNING = "called a synchronizing CUDA operation"
 _PROTOTYPE_NOTICE = "Synchronization debug mode is a prototype"

@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 import torch
 
-from syncbench._capture.patches import patched
-from syncbench._cuda.builtin_types import patched_builtin
+from syncbench._session.patches import patched, patched_builtin
 
 Scope = Literal["device", "event"]
 

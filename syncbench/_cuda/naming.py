@@ -8,7 +8,7 @@ import torch
 
 from syncbench._cuda import bare_calls, copies
 from syncbench._cuda.bytecode import action_at
-from syncbench._record.events import Kind
+from syncbench._events import Kind
 
 Name = tuple[Kind, str | None]
 UNKNOWN: Name = ("unknown", None)

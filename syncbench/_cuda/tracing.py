@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from syncbench._capture.session import thread_rules
+from syncbench._session.session import thread_rules
 
 
 @contextmanager

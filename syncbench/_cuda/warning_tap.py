@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from types import FrameType, ModuleType
 from typing import Any
 
-from syncbench._capture.patches import patched
+from syncbench._session.patches import patched
 
 _LOAD_ATTR = dis.opmap["LOAD_ATTR"]
 _internals: Any = warnings

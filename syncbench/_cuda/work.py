@@ -4,7 +4,7 @@ import functools
 
 import torch
 
-from syncbench._capture.session import thread_rules
+from syncbench._session.session import thread_rules
 
 _CALIBRATION_CYCLES = 20_000_000
 

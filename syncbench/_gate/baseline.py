@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from syncbench._compare.diff import Identity
+from syncbench._diff.diff import Identity
 from syncbench._errors import UsageError
 from syncbench._files import replace_file
 from syncbench._inputs import read_json, require

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from syncbench._compare.matching import by_identity, identity
+from syncbench._diff.matching import by_identity, identity
 from syncbench._gate.baseline import Baseline, Budget, RunBaseline, Step
 from syncbench._record.result import Phase, Run, Site
 

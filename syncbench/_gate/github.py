@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from syncbench._events import Location
 from syncbench._gate.verdict import RunVerdict, Verdict
 from syncbench._gate.wording import describe, faults
-from syncbench._record.events import Location
 from syncbench._record.result import Site
-from syncbench._render.escape import annotation_message, annotation_property, printable
+from syncbench._text.escape import annotation_message, annotation_property, printable
 
 _MOST_ANNOTATIONS = 10
 """GitHub drops the rest of a step's errors without a word."""

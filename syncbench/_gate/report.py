@@ -20,10 +20,10 @@ from syncbench._render.blocks import (
     View,
     joined,
 )
-from syncbench._render.units import counted, listed
 from syncbench._render.view.checks import race_list
 from syncbench._render.view.context import note_list
 from syncbench._render.view.sites import advice_for, at_steps, site_row, source
+from syncbench._text.units import counted, listed
 
 _TABLES: dict[str, tuple[Status, ...]] = {
     "New sites": ("new",),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from syncbench._compare.matching import Identity, by_identity, match
+from syncbench._diff.matching import Identity, by_identity, match
 from syncbench._errors import ExitCode
 from syncbench._gate.baseline import Baseline, Budget, Step
 from syncbench._gate.budgets import budget_of, count_in, ranks_of, step_of, versions_of

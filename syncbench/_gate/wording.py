@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from syncbench._gate.baseline import Budget
 from syncbench._gate.verdict import Finding, RunVerdict, Verdict
-from syncbench._render.units import counted, listed
+from syncbench._text.units import counted, listed
 
 
 def amount(budget: Budget | None) -> str:

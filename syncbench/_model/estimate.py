@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from syncbench._events import Event, Launch, StepBegin, StepEnd, Wait
 from syncbench._model.gpus import GpuProfile, gpu_profile
 from syncbench._model.replay import Replay, replay
 from syncbench._model.simulated import SimulatedProgram, main_thread
 from syncbench._model.timeline import STEPS_SHOWN, Interval, label, timeline, union
 from syncbench._model.what_if import Stretch, WhatIf, left_out_note
-from syncbench._record.events import Event, Launch, StepBegin, StepEnd, Wait
 from syncbench._record.result import Run, Site, Span, SweepPoint, Timeline, Times
 
 SWEEP_US = tuple(1000.0 * ms for ms in (0, 0.3, 1, 3, 10, 30, 60, 100, 150, 200, 260, 330))

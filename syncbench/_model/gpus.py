@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from syncbench._errors import UsageError
+from syncbench._events import Launch
 from syncbench._model.program import Latencies
-from syncbench._record.events import Launch
 
 # No kernel reaches the data sheet. These are round guesses at what a good one gets.
 _SHARE_OF_PEAK_FLOPS = 0.6

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, TypeVar
 
-from syncbench._record.events import Sync
+from syncbench._events import Sync
 
 LAUNCH_QUEUE_DEPTH = 1000
 """A launch blocks the host while this much work is unfinished on its stream."""

@@ -5,11 +5,11 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from statistics import median
 
+from syncbench._model import activity
 from syncbench._model.program import ORIGIN, Call, Frontier, Latencies, Program, Work
 from syncbench._model.streams import StreamHistory, queue_depth, unlaunched_work
 from syncbench._model.threads import HostOrder, loop_threads
 from syncbench._model.timeline import label
-from syncbench._traces import activity
 
 CUDA = Latencies(start_us=3, between_kernels_us=1, sync_us=5)
 ROCM = Latencies(start_us=6, between_kernels_us=0, sync_us=8)

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from syncbench._events import Event, EventRecord, Launch, StepBegin, StepEnd, StreamWait, Wait
 from syncbench._model.gpus import GpuProfile
 from syncbench._model.program import ORIGIN, Call, Frontier, Program, Work
 from syncbench._model.timeline import label
-from syncbench._record.events import Event, EventRecord, Launch, StepBegin, StepEnd, StreamWait, Wait
 
 
 class SimulatedProgram(Program[int]):

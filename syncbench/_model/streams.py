@@ -9,8 +9,8 @@ from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Sequence
 
+from syncbench._model import activity
 from syncbench._model.program import LAUNCH_QUEUE_DEPTH, ORIGIN, Frontier
-from syncbench._traces import activity
 
 _BACK_TO_BACK_US = 5
 """Work that starts this soon after the work before it was queued behind that."""

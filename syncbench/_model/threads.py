@@ -3,8 +3,8 @@
 import math
 from collections import Counter
 
+from syncbench._model import activity
 from syncbench._model.program import ORIGIN, Call
-from syncbench._traces import activity
 
 _MOST_OVERLAPPING_CALLS = 16
 

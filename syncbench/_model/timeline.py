@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import groupby
 
-from syncbench._record.events import Sync
+from syncbench._events import Sync
 from syncbench._record.result import Span, Timeline, site_label
 
 STEPS_SHOWN = 3

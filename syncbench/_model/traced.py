@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from statistics import fmean
 
+from syncbench._events import SiteKey
+from syncbench._model.activity import Activity, SyncPoint
 from syncbench._model.recorded import CHUNK_BYTES, RecordedProgram
 from syncbench._model.timeline import STEPS_SHOWN, label, timeline
 from syncbench._model.what_if import MOST_REPLAYED_CALLS, Stretch, WhatIf, left_out_note
-from syncbench._record.events import SiteKey
 from syncbench._record.result import Run, Saving, Span, Timeline
-from syncbench._traces.activity import Activity, SyncPoint
 
 _MOST_RANKS = 8
 

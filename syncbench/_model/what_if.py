@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from syncbench._events import SiteKey
 from syncbench._model.program import Program
 from syncbench._model.replay import Replay, replay
-from syncbench._record.events import SiteKey
 from syncbench._record.result import Saving
 
 FULL_QUEUE = "a full launch queue"

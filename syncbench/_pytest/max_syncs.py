@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from syncbench._capture import backends
-from syncbench._capture.patches import patched
+from syncbench._events import EarlyRead, Event, Location, Sync, Wait
 from syncbench._pytest.devices import Devices
-from syncbench._record.events import EarlyRead, Event, Location, Sync, Wait
-from syncbench._render.escape import terminal_line
+from syncbench._session.patches import patched
+from syncbench._text.escape import terminal_line
 
 
 class MaxSyncs:

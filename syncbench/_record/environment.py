@@ -4,8 +4,8 @@ import platform
 import sys
 from importlib import metadata
 
-from syncbench._capture.versions import library_versions
 from syncbench._record.result import Environment, Run
+from syncbench._session.versions import library_versions
 
 
 def current(run: Run) -> Environment:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from syncbench._record.events import (
+from syncbench._events import (
     STEP_BASES,
     EarlyRead,
     Event,

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from syncbench._record.events import STEP_BASES, Location, SiteKey
+from syncbench._events import STEP_BASES, Location, SiteKey
 from syncbench._record.result import PHASES, Race, Rank, Run, Site, total_blocked_us
 from syncbench._record.steps import LISTED_STEPS, LISTED_TRACE_STEPS
 

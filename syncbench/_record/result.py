@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from syncbench._record.events import Kind, Location, SiteKey, Source, StepBasis
+from syncbench._events import Kind, Location, SiteKey, Source, StepBasis
 
 FORMAT = 1
 

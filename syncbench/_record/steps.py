@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from syncbench._record.events import Location, LoopLines, SiteKey
+from syncbench._events import Location, LoopLines, SiteKey
 from syncbench._record.result import PHASES, Phase
 
 LISTED_STEPS = 20

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from syncbench._render.units import number
+from syncbench._text.units import number
 
 Tone = Literal["plain", "good", "bad", "warning"]
 

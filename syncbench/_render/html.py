@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from syncbench._render.blocks import View, plain
-from syncbench._render.escape import printable
 from syncbench._render.markdown import SIGNATURE
+from syncbench._text.escape import printable
 
 if TYPE_CHECKING:
     from syncbench._render.plots import Plot

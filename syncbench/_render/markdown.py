@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 from syncbench._record.result import Result
 from syncbench._render.blocks import Block, Bullets, Code, Command, Line, Paragraph, Row, Strong, Table, View
-from syncbench._render.escape import markdown_block, markdown_code, markdown_text
-from syncbench._render.units import clipped, counted, number
 from syncbench._render.view import view as view_of
+from syncbench._text.escape import markdown_block, markdown_code, markdown_text
+from syncbench._text.units import clipped, counted, number
 
 COMMENT_LIMIT = 65_536
 SIGNATURE = "<!-- Written by syncbench. -->"

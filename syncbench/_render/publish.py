@@ -9,8 +9,8 @@ from syncbench._record.result import Result
 from syncbench._render import folder, markdown, tables, terminal
 from syncbench._render.blocks import Code, Strong
 from syncbench._render.subjects import subjects
-from syncbench._render.units import counted
 from syncbench._render.view import view
+from syncbench._text.units import counted
 
 
 def prepare(out: Path | None) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from syncbench._compare.diff import Diff, diff
+from syncbench._diff.diff import Diff, diff
 from syncbench._record.result import Case, Result, Run, Saving, Site
 
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from syncbench._compare.diff import per_step
+from syncbench._diff.diff import per_step
 from syncbench._record import store
 from syncbench._record.result import PHASES, Ratio, Result, Run, Site, Times
 from syncbench._render import origin
-from syncbench._render.escape import csv_text
 from syncbench._render.subjects import saved_us
+from syncbench._text.escape import csv_text
 
 if TYPE_CHECKING:
     import pandas

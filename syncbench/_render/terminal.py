@@ -10,7 +10,7 @@ from rich.text import Text
 
 from syncbench._errors import UsageError
 from syncbench._render.blocks import Block, Bullets, Code, Command, Line, Paragraph, Row, Strong, Table, View
-from syncbench._render.escape import printable, terminal_line
+from syncbench._text.escape import printable, terminal_line
 
 _STYLES = {"plain": "bold", "good": "bold green", "bad": "bold red", "warning": "bold yellow"}
 _ASCII = str.maketrans({"µ": "u", "×": "x", "–": "-", "…": "...", "─": "-"})

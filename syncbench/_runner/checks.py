@@ -5,7 +5,7 @@ import traceback
 from syncbench._record.result import Check, Run
 from syncbench._runner.definition import DEVICE, SAME_OUTPUTS, Definition
 from syncbench._runner.failures import one_line
-from syncbench._runner.outputs import Outputs, compare
+from syncbench._runner.same_outputs import Outputs, compare
 
 
 def own_check(definition: Definition, name: str, variant: str) -> Check:

@@ -7,12 +7,12 @@ from typing import Literal, TypeVar
 import torch
 
 from syncbench._capture.backends import Backend
-from syncbench._capture.session import thread_rules
-from syncbench._record.events import EarlyRead, Event, Note, StepBegin, StepEnd, Sync, Wait
+from syncbench._events import EarlyRead, Event, Note, StepBegin, StepEnd, Sync, Wait
 from syncbench._record.fold import Fold
 from syncbench._runner.definition import Definition, Step
-from syncbench._runner.outputs import Outputs
+from syncbench._runner.same_outputs import Outputs
 from syncbench._runner.snapshots import snapshot
+from syncbench._session.session import thread_rules
 
 # The queue model gets whole steps, until there are this many of them or of their events.
 _MODELLED_STEPS, _MODELLED_EVENTS = 10, 20_000

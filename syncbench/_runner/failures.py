@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Self
 
 from syncbench._errors import UsageError
-from syncbench._render.escape import terminal_line
 from syncbench._secrets import redact_text
+from syncbench._text.escape import terminal_line
 
 _OUR_FOLDER = Path(__file__).resolve().parents[1]
 _LONGEST_LINE = 300

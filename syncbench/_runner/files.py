@@ -14,6 +14,7 @@ from syncbench._errors import UsageError
 BUILT_IN = ("averaged_model", "loss_accumulation", "ema_update", "grad_accumulation", "autocast_underflow")
 NO_VARIANTS = "it has no variants: define before(device) and after(device), each returning a step function"
 
+_BUILT_IN_FOLDER = Path(__file__).resolve().parents[1] / "cases"
 _LARGEST_FILE = 10_000_000
 _MAY_DEFINE_VARIANTS = {"before", "after", "VARIANTS", "*"}
 
@@ -41,18 +42,12 @@ def find_cases(arguments: Sequence[str | Path]) -> list[CaseFile]:
 
 def _find(argument: str) -> CaseFile:
     is_built_in = argument in BUILT_IN
-    path = _built_in_folder() / f"{argument}.py" if is_built_in else Path(argument)
+    path = _BUILT_IN_FOLDER / f"{argument}.py" if is_built_in else Path(argument)
     tree, code = _compiled(_read(path, argument), path, argument)
     if not _MAY_DEFINE_VARIANTS & _names_bound(tree):
         raise UsageError(f"{argument}: {NO_VARIANTS}")
     summary = " ".join((ast.get_docstring(tree) or "").partition("\n\n")[0].split())
     return CaseFile(path.stem, argument, path.resolve(), code, summary, is_built_in)
-
-
-def _built_in_folder() -> Path:
-    """Inside the package once it is installed, and beside it in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    return package / "cases" if (package / "cases").is_dir() else package.parent / "cases"
 
 
 def _read(path: Path, argument: str) -> bytes:

@@ -10,8 +10,8 @@ import torch
 
 from syncbench._capture.api import device_work
 from syncbench._cuda.tracing import named_range, traced
+from syncbench._events import Sync
 from syncbench._files import replace_file
-from syncbench._record.events import Sync
 from syncbench._record.result import Run, SweepPoint, Times
 from syncbench._runner.definition import Step, fresh
 from syncbench._runner.failures import describe

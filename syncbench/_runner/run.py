@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from syncbench._capture import backends
+from syncbench._events import Sync
 from syncbench._model.estimate import add_estimates, add_sweep
 from syncbench._model.gpus import gpu_profile
 from syncbench._record import environment
-from syncbench._record.events import Sync
 from syncbench._record.result import FORMAT, Case, Result, Run
 from syncbench._runner.checks import add_output_check, own_check
 from syncbench._runner.counting import CountingPass
@@ -18,7 +18,7 @@ from syncbench._runner.definition import Definition, fresh
 from syncbench._runner.exhibits import add_exhibit
 from syncbench._runner.failures import Attempt, one_line
 from syncbench._runner.files import CaseFile, find_cases
-from syncbench._runner.outputs import Outputs
+from syncbench._runner.same_outputs import Outputs
 from syncbench._secrets import redact_command
 
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 import torch
 
-from syncbench._capture.session import Session
 from syncbench._errors import UsageError
 from syncbench._releases import NEWEST_CHECKED, NEWEST_CHECKED_VERSION, OLDEST, Release
+from syncbench._session.session import Session
 
 
 class SimBackend:
@@ -19,7 +19,7 @@ class SimBackend:
         self._release = Release.of(torch.__version__)
         if self._release < OLDEST:
             raise UsageError(
-                f"the sim backend needs torch {OLDEST} or newer, and this is {torch.__version__}: upgrade torch"
+                f"the sim backend needs torch {OLDEST} or newer, and this is {torch.__version__}"
             )
         if self._release > NEWEST_CHECKED:
             _require_working()
@@ -31,13 +31,13 @@ class SimBackend:
         return switched_on(self.session, self._gpu_name, self._release)
 
     def queue_work(self, ms: float) -> None:
-        from syncbench._sim.gpu import gpu
+        from syncbench._sim.device.gpu import gpu
 
         gpu.uses += 1
         gpu.launch("device_work", device_us=ms * 1000)
 
     def device_uses(self) -> int:
-        from syncbench._sim.gpu import gpu
+        from syncbench._sim.device.gpu import gpu
 
         return gpu.uses
 

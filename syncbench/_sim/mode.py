@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from syncbench._sim.context import changed
-from syncbench._sim.gpu import gpu
-from syncbench._sim.internals import (
+from syncbench._sim.device.call_context import changed
+from syncbench._sim.device.gpu import gpu
+from syncbench._sim.private.internals import (
     NO_OVERRIDE,
     functions_seen,
     modes,
@@ -17,7 +17,7 @@ from syncbench._sim.internals import (
     push_mode,
     subclasses_are_asked,
 )
-from syncbench._sim.redispatch import past_the_mode
+from syncbench._sim.private.redispatch import past_the_mode
 
 Handler = Callable[[Sequence[Any], dict[str, Any]], Any]
 _PLAIN = (torch.Tensor,)

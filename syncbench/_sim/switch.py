@@ -9,24 +9,24 @@ import torch
 import torch._dynamo
 import torch.utils.flop_counter
 
-from syncbench._capture.session import Session
 from syncbench._releases import NEWEST_CHECKED, OLDEST, Release
-from syncbench._sim import (
-    autocast,
-    crossings,
-    detours,
-    distributed,
-    functions,
-    interception,
-    libraries,
-    limits,
-    runtime,
-    storages,
-    threads,
-)
-from syncbench._sim.gpu import gpu
+from syncbench._session.session import Session
+from syncbench._sim import threads
+from syncbench._sim.device.gpu import gpu
+from syncbench._sim.functions import routing as function_routing
 from syncbench._sim.mode import MODE
-from syncbench._sim.patching import Patches
+from syncbench._sim.operators import autocast
+from syncbench._sim.operators import routing as operator_routing
+from syncbench._sim.private.patching import Patches
+from syncbench._sim.standins import (
+    cpp_boundary,
+    distributed,
+    libraries,
+    storages,
+    torch_cuda,
+    unsupported,
+    workarounds,
+)
 
 
 @contextmanager
@@ -37,9 +37,18 @@ def switched_on(session: Session, gpu_name: str | None, release: Release) -> Ite
         undo.callback(MODE.handlers.clear)
         undo.enter_context(gpu.reporting_to(session))
         patches = Patches(undo)
-        interception.install(patches)
-        runtime.install(patches, gpu_name)
-        for part in (autocast, crossings, detours, distributed, functions, libraries, limits, storages):
+        operator_routing.install(patches)
+        torch_cuda.install(patches, gpu_name)
+        for part in (
+            autocast,
+            cpp_boundary,
+            workarounds,
+            distributed,
+            function_routing,
+            libraries,
+            unsupported,
+            storages,
+        ):
             part.install(patches)
         undo.enter_context(threads.following_new_threads())
         threads.follow_gpu_in_all_threads()

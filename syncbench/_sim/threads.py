@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from syncbench._sim.dispatcher import COMPOSITES, KERNELS
-from syncbench._sim.gpu import gpu
-from syncbench._sim.internals import editing_modes
+from syncbench._sim.device.gpu import gpu
 from syncbench._sim.mode import MODE
+from syncbench._sim.private.dispatcher import COMPOSITES, KERNELS
+from syncbench._sim.private.internals import editing_modes
 
 _RESTORES_STATE = ("syncbench._sim.", "torch.overrides", "torch.autograd.graph")
 """On its way out, code in these modules puts back the modes or keys that it found."""

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from syncbench._capture.session import Session, thread_rules
-from syncbench._record.events import Event, Wait
+from syncbench._events import Event, Wait
 from syncbench._releases import NEWEST_CHECKED
+from syncbench._session.session import Session, thread_rules
 from syncbench._sim.switch import switched_on
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from syncbench._record.events import Sync
+from syncbench._events import Sync
 from syncbench._record.result import Times
 from syncbench._traces.attribution import attribute
 from syncbench._traces.steps import Steps, find_steps

@@ -2,7 +2,7 @@
 
 import re
 
-from syncbench._traces.activity import Direction, Role
+from syncbench._model.activity import Direction, Role
 
 _SUFFIXES = re.compile(r"(?:_v\d+|_ptsz|_ptds|_spt)+$")
 """An API version, or the form for per-thread default streams."""

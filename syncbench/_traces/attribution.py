@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from syncbench._record.events import Sync
-from syncbench._traces.activity import Direction
+from syncbench._events import Sync
+from syncbench._model.activity import Direction
 from syncbench._traces.frames import Frame, parse_frame, place_of, publishable, split_call_stack
 from syncbench._traces.kinds import kind_of
 from syncbench._traces.nesting import Interval, Span, enclosing

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from syncbench._capture.sites import Place, is_thin_wrapper
-from syncbench._record.events import Location
+from syncbench._events import Location
 from syncbench._secrets import redact_source
+from syncbench._session.sites import Place, is_thin_wrapper
 
 _LONGEST_NAME = 300
 _DEEPEST_STACK = 40

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from syncbench._events import SiteKey, Sync
 from syncbench._inputs.content import LARGEST_TRACE
 from syncbench._model.traced import add_what_if, measured_timeline
-from syncbench._record.events import SiteKey, Sync
 from syncbench._record.result import Run
 from syncbench._traces.analysis import Analysis, analyse
 from syncbench._traces.kineto import read_kineto

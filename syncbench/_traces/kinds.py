@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from syncbench._record.events import Kind
-from syncbench._traces.activity import Direction
+from syncbench._events import Kind
+from syncbench._model.activity import Direction
 
 _READS = {"item", "local_scalar_dense", "is_nonzero", "equal", "allclose"}
 _SHAPES = {

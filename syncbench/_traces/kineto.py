@@ -11,7 +11,7 @@ from syncbench._errors import UsageError
 from syncbench._inputs.content import Progress, text_chunks
 from syncbench._inputs.formats import ForeignFileError
 from syncbench._inputs.json_stream import JsonStream
-from syncbench._traces.activity import Stream
+from syncbench._model.activity import Stream
 from syncbench._traces.tables import (
     UNKNOWN,
     Awaited,

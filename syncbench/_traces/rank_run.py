@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from syncbench._record.events import Event, SiteKey, StepBegin, StepEnd, Wait
+from syncbench._events import Event, SiteKey, StepBegin, StepEnd, Wait
+from syncbench._model.activity import Step
 from syncbench._record.fold import Fold
 from syncbench._record.result import Environment, Run
 from syncbench._record.steps import LISTED_TRACE_STEPS
-from syncbench._traces.activity import Step
 from syncbench._traces.analysis import Analysis
 from syncbench._traces.frames import publishable
 

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from syncbench._model.activity import Activity
 from syncbench._model.traced import add_what_if
 from syncbench._record.merge import as_rank, merge_ranks
 from syncbench._record.result import Run
-from syncbench._traces.activity import Activity
 from syncbench._traces.analysis import analyse
 from syncbench._traces.frames import publishable
 from syncbench._traces.progress import progress_bar

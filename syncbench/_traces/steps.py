@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from syncbench._record.events import StepBasis
-from syncbench._traces.activity import Step
+from syncbench._events import StepBasis
+from syncbench._model.activity import Step
 from syncbench._traces.tables import SpanKind, Trace
 
 _PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,15})")

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from syncbench._traces.activity import Stream
+from syncbench._model.activity import Stream
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")

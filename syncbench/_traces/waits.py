@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from syncbench._traces.activity import Direction, Role
+from syncbench._model.activity import Direction, Role
 from syncbench._traces.api_calls import direction_in, is_driver_call, plain_name, role_of
 from syncbench._traces.tables import UNKNOWN, Memo, Table, Trace, WorkKind, ends
 

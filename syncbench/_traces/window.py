@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from syncbench._traces.activity import Activity, Call, SyncPoint, Work
+from syncbench._model.activity import Activity, Call, SyncPoint, Work
 from syncbench._traces.analysis import Analysis
 from syncbench._traces.api_calls import direction_in, plain_name
 from syncbench._traces.tables import UNKNOWN, Awaited, Memo, SpanKind, Table, Trace

@@ -8,10 +8,10 @@ import venv
 from pathlib import Path
 from types import SimpleNamespace
 
-from syncbench._capture.patches import patched
 from syncbench._compare import revisions
-from syncbench._compare.outputs import read_output
 from syncbench._compare.revisions import Job, compare_revisions
+from syncbench._compare.same_files import read_output
+from syncbench._session.patches import patched
 
 REPORTS_ITS_LIBRARY = """
     import json

@@ -1,6 +1,6 @@
 import pytest
 
-from syncbench._compare.outputs import read_output
+from syncbench._compare.same_files import read_output
 from syncbench._compare.same_results import file_check, parameters_check
 from syncbench._errors import UsageError
 

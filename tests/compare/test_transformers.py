@@ -2,7 +2,7 @@
 
 import pytest
 
-from syncbench._compare.diff import diff
+from syncbench._diff.diff import diff
 from syncbench._record import store
 from tests.support import ROOT, python
 

@@ -11,10 +11,10 @@ import waits
 
 import syncbench
 from syncbench._capture import backends
-from syncbench._capture.session import Session
 from syncbench._cuda import tracing
 from syncbench._cuda.backend import CudaBackend
 from syncbench._cuda.debug_mode import WARNING
+from syncbench._session.session import Session
 
 
 @pytest.fixture

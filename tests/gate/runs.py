@@ -4,10 +4,10 @@ import zlib
 
 import msgspec
 
+from syncbench._events import Location, StepBegin, StepEnd, Sync, Wait
 from syncbench._gate import baseline as baselines
 from syncbench._gate.budgets import updated
 from syncbench._gate.verdict import judge
-from syncbench._record.events import Location, StepBegin, StepEnd, Sync, Wait
 from syncbench._record.fold import Fold
 from syncbench._record.result import Environment, Loop
 

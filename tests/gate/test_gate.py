@@ -3,9 +3,9 @@
 import pytest
 
 from syncbench._errors import UsageError
+from syncbench._events import Location
 from syncbench._gate.baseline import Ignore
 from syncbench._gate.gate import Gate
-from syncbench._record.events import Location
 from syncbench._record.result import Check, Race
 from tests.gate.runs import run_of, sync
 

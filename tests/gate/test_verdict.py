@@ -2,10 +2,10 @@ import random
 
 import pytest
 
+from syncbench._events import Location
 from syncbench._gate.baseline import Ignore
 from syncbench._gate.budgets import updated
 from syncbench._gate.verdict import judge
-from syncbench._record.events import Location
 from syncbench._record.result import Check, Race
 from tests.gate.runs import baseline_of, every, run_of, sync, verdict_of
 

@@ -5,10 +5,7 @@ import dataclasses
 import pytest
 
 from syncbench._errors import UsageError
-from syncbench._model.estimate import add_estimates, add_sweep
-from syncbench._model.gpus import PROFILES, gpu_profile
-from syncbench._model.program import Latencies
-from syncbench._record.events import (
+from syncbench._events import (
     EventRecord,
     Launch,
     Location,
@@ -18,6 +15,9 @@ from syncbench._record.events import (
     Sync,
     Wait,
 )
+from syncbench._model.estimate import add_estimates, add_sweep
+from syncbench._model.gpus import PROFILES, gpu_profile
+from syncbench._model.program import Latencies
 from syncbench._record.fold import Fold
 
 # Each operator takes the host 10 µs, and nothing else has any overhead.

@@ -5,10 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from syncbench._model.estimate import add_estimates, add_sweep
-from syncbench._model.gpus import PROFILES
-from syncbench._model.recorded import CUDA
-from syncbench._record.events import (
+from syncbench._events import (
     EventRecord,
     Launch,
     Location,
@@ -18,6 +15,9 @@ from syncbench._record.events import (
     Sync,
     Wait,
 )
+from syncbench._model.estimate import add_estimates, add_sweep
+from syncbench._model.gpus import PROFILES
+from syncbench._model.recorded import CUDA
 from syncbench._record.fold import Fold
 from tests.model.built import BACKWARD, MAIN, BuiltTrace
 

@@ -3,7 +3,7 @@ import tracemalloc
 
 import pytest
 
-from syncbench._record.events import EarlyRead, Location, Note, StepBegin, StepEnd, Sync, Wait
+from syncbench._events import EarlyRead, Location, Note, StepBegin, StepEnd, Sync, Wait
 from syncbench._record.fold import Fold
 from syncbench._record.merge import as_rank, merge_processes, merge_ranks
 

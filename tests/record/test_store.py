@@ -4,8 +4,8 @@ import json
 import pytest
 
 from syncbench._errors import UsageError
+from syncbench._events import Location
 from syncbench._record import store
-from syncbench._record.events import Location
 from syncbench._record.result import Saving
 
 SITE = {"kind": "read", "op": None, "file": "é.py", "line": 1, "function": "f", "count": 20}

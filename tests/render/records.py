@@ -2,7 +2,7 @@
 
 import msgspec
 
-from syncbench._record.events import Location
+from syncbench._events import Location
 from syncbench._record.result import (
     FORMAT,
     Case,

@@ -168,7 +168,8 @@ def test_the_next_free_dispatch_key_is_taken():
             if not torch._C._dispatch_has_backend_fallback(torch._C._parse_dispatch_key(key)):
                 libraries.append(torch.library.Library("_", "IMPL"))
                 libraries[-1].fallback(torch.library.fallthrough_kernel, key)
-        from syncbench._sim import dispatcher, trial
+        from syncbench._sim.private import dispatcher
+        from syncbench._sim import trial
         trial.run()
         print(dispatcher.KERNELS.name)
     """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from syncbench._record.events import Location
+from syncbench._events import Location
 from syncbench._traces.frames import parse_frame
 from tests.traces.built import (
     AUTOGRAD,

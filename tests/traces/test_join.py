@@ -1,6 +1,6 @@
 """Joining the profiler's waits to the sites that the cuda backend counted."""
 
-from syncbench._record.events import Location, StepEnd, Sync, Wait
+from syncbench._events import Location, StepEnd, Sync, Wait
 from syncbench._record.fold import Fold
 from syncbench._traces.join import add_measurements
 from tests.traces.built import annotation, call, item, launch, op, write

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
-from syncbench._compare.diff import Change, has_steps, per_step
+from syncbench._diff.diff import Change, has_steps, per_step
 from syncbench._record.result import Run, Site
 from syncbench._render import origin
 from syncbench._render.blocks import plain
 from syncbench._render.plots import canvas
 from syncbench._render.plots.canvas import BLUE, EDGE, GREY, ORANGE, VERMILION, WIDTH, Canvas
 from syncbench._render.subjects import Subject, blocked_per_step_us, by_cost, saved_us, side_name
-from syncbench._render.units import counted, duration, number, time_unit
 from syncbench._render.view import checks
+from syncbench._text.units import counted, duration, number, time_unit
 
 _MOST_GROUPS = 12
 _BAR, _NAME, _SPACE = 0.2, 0.22, 0.1  # heights, in inches

@@ -17,8 +17,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from syncbench._render.escape import printable
-from syncbench._render.units import clipped, number
+from syncbench._text.escape import printable
+from syncbench._text.units import clipped, number
 
 # Okabe and Ito's palette, which readers with any common form of colour blindness can tell apart.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"

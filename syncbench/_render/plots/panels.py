@@ -14,7 +14,7 @@ from syncbench._render import origin
 from syncbench._render.plots import canvas
 from syncbench._render.plots.canvas import EDGE, GREY, INK, PALETTE, WIDTH, Canvas
 from syncbench._render.subjects import Subject
-from syncbench._render.units import duration
+from syncbench._text.units import duration
 
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^Dv"

@@ -16,7 +16,7 @@ from syncbench._render import origin
 from syncbench._render.plots import canvas
 from syncbench._render.plots.canvas import BLUE, EDGE, GREY, INK, PALE, VERMILION, WIDTH, Canvas
 from syncbench._render.subjects import Subject, side_name
-from syncbench._render.units import counted, time_unit
+from syncbench._text.units import counted, time_unit
 
 _IDLE = "#F7EC7A"
 _KEY = {"host runs": PALE, "host waits": VERMILION, "device busy": BLUE, "device idle": _IDLE}

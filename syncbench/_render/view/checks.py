@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from syncbench._advice import RACE
 from syncbench._record.result import Check, Run
-from syncbench._render.advice import RACE
 from syncbench._render.blocks import Block, Code, Column, Line, Paragraph, Row, Strong, joined, prose
-from syncbench._render.units import counted, listed
 from syncbench._render.view import columns
 from syncbench._render.view.sites import place, reference, source
+from syncbench._text.units import counted, listed
 
 _UNSETTLED = ("not checked", "not deterministic", "differ")
 _GRAVITY = {"changed": 0, "differ": 1, "not deterministic": 1, "same": 2, "not checked": 3}

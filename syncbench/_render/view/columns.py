@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from syncbench._record.result import Run
 from syncbench._render import origin
 from syncbench._render.blocks import Block, Column, Row, Table
-from syncbench._render.units import duration, number
+from syncbench._text.units import duration, number
 
 
 def count(name: str, *, adds_up: bool = False) -> Column:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from syncbench._compare.diff import STATUSES, Change, Status, has_steps
+from syncbench._diff.diff import STATUSES, Change, Status, has_steps
 from syncbench._record.result import Loop, Times
 from syncbench._render import origin
 from syncbench._render.blocks import Block, Cell, Code, Column, Line, Paragraph, Row, Strong, Table, Tone
 from syncbench._render.subjects import Subject, side_name
-from syncbench._render.units import counted, duration, listed, number
 from syncbench._render.view import checks, columns, sites, variants
+from syncbench._text.units import counted, duration, listed, number
 
 _TONES: dict[Status, Tone] = {"removed": "good", "added": "bad", "changed": "warning", "same": "plain"}
 _MOST_OPEN_REMAINING = 5

@@ -4,8 +4,8 @@ from collections import Counter
 
 from syncbench._record.result import Rank, Run, Site, Times
 from syncbench._render.blocks import Block, Column, Line, Paragraph, Row, Strong
-from syncbench._render.units import listed, number
 from syncbench._render.view import columns
+from syncbench._text.units import listed, number
 
 
 def blocks(run: Run, step: str) -> list[Block]:

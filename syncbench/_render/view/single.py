@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from syncbench._compare.diff import has_steps, per_step
+from syncbench._diff.diff import has_steps, per_step
 from syncbench._record.result import PHASES, Phase, Run, Site, Times
 from syncbench._render import origin
 from syncbench._render.blocks import Block, Column, Paragraph, Row, Table
 from syncbench._render.subjects import Subject, blocked_per_step_us, by_cost, saved_us
-from syncbench._render.units import counted, listed, number
 from syncbench._render.view import checks, columns, ranks, sites
+from syncbench._text.units import counted, listed, number
 
 
 def blocks(subject: Subject) -> list[Block]:

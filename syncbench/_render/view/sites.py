@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from syncbench._compare.diff import has_steps
-from syncbench._record.events import Location
+from syncbench._advice import ADVICE, topic
+from syncbench._diff.diff import has_steps
+from syncbench._events import Location
 from syncbench._record.result import PHASES, Phase, Run, Saving, Site
-from syncbench._render.advice import ADVICE, topic
 from syncbench._render.blocks import Block, Bullets, Cell, Code, Line, Row, Strong, joined, prose
-from syncbench._render.units import clipped, listed, number
+from syncbench._text.units import clipped, listed, number
 
 _LONGEST_STATEMENT = 240
 _MOST_LISTED = 10

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from syncbench._compare.diff import per_step
+from syncbench._diff.diff import per_step
 from syncbench._record import result as record
 from syncbench._record.result import Ratio, Run, Times
 from syncbench._render import origin
 from syncbench._render.blocks import Block, Bullets, Cell, Code, Column, Line, Paragraph, Row, Table, joined
 from syncbench._render.subjects import Subject, blocked_per_step_us, by_cost, saved_us
-from syncbench._render.units import duration
 from syncbench._render.view import checks, columns, sites
+from syncbench._text.units import duration
 
 
 def blocks(subject: Subject) -> list[Block]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from syncbench._compare.diff import Change, Diff, has_steps, per_step
+from syncbench._diff.diff import Change, Diff, has_steps, per_step
 from syncbench._record.result import Run
 from syncbench._render import origin
 from syncbench._render.blocks import Code, Line, Strong, joined
 from syncbench._render.subjects import Subject
-from syncbench._render.units import counted, duration, number
 from syncbench._render.view import checks, ranks
+from syncbench._text.units import counted, duration, number
 
 
 def verdict(subject: Subject) -> Line:

@@ -1,11 +1,11 @@
-"""When torch's CUDA code makes the host wait, as a table. `rulebook` explains the entries.
+"""When torch's CUDA code makes the host wait, as a table. `forms` explains the entries.
 
 An operator that all devices build from other operators needs no entry, since the simulator sees those.
 Entries are for waits inside CUDA's own kernels, and for shared code that asks which device it is on.
 """
 
-from syncbench._sim.rulebook import Rule
 from syncbench._sim.rules import dtypes, indexing, layers, linalg, scalars, shapes, sparse, statistics
+from syncbench._sim.rules.forms import Rule
 
 RULES: tuple[Rule, ...] = (
     *scalars.RULES,

@@ -2,7 +2,7 @@
 
 import torch
 
-from syncbench._sim.rulebook import Lacks, Rule
+from syncbench._sim.rules.forms import Lacks, Rule
 
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from syncbench._sim.placement import on_device, on_host
-from syncbench._sim.rulebook import Call, Mixes, Refuses, Rule, Waits
+from syncbench._sim.device.placement import on_device, on_host
+from syncbench._sim.rules.forms import Call, Mixes, Refuses, Rule, Waits
 
 _PUT = "_index_put_impl_"
 _BOTH = f"index {_PUT}"

@@ -2,8 +2,8 @@
 
 import torch
 
-from syncbench._sim.placement import on_device, on_host
-from syncbench._sim.rulebook import (
+from syncbench._sim.device.placement import on_device, on_host
+from syncbench._sim.rules.forms import (
     Call,
     Cautions,
     Hides,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from syncbench._sim.rulebook import Call, Computes, Hides, Rule, Waits
+from syncbench._sim.rules.forms import Call, Computes, Hides, Rule, Waits
 
 _LU = "linalg_lu_factor_ex linalg_lu linalg_inv_ex _linalg_solve_ex _linalg_det _linalg_slogdet"
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from syncbench._releases import Releases
-from syncbench._sim.placement import on_device, on_host, tensors_in
-from syncbench._sim.rulebook import Call, Hides, Mixes, ReadsOnHost, Refuses, Rule, Waits
+from syncbench._sim.device.placement import on_device, on_host, tensors_in
+from syncbench._sim.rules.forms import Call, Hides, Mixes, ReadsOnHost, Refuses, Rule, Waits
 
 _TWO_DEVICES = "Expected all tensors to be on the same device, but found at least two devices, cuda and cpu!"
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from syncbench._sim.rulebook import Call, Hides, Rule, Waits
+from syncbench._sim.rules.forms import Call, Hides, Rule, Waits
 
 
 def _has_elements(call: Call) -> bool:

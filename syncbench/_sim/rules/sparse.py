@@ -2,7 +2,7 @@
 
 import torch
 
-from syncbench._sim.rulebook import Call, Cautions, Rule, Waits
+from syncbench._sim.rules.forms import Call, Cautions, Rule, Waits
 
 _COMPRESS = "_to_sparse_csr _to_sparse_csc _to_sparse_bsr _to_sparse_bsc"
 _COALESCE_WAITS = 5

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from syncbench._sim.rulebook import Call, Computes, Hides, Refuses, Rule, Waits
+from syncbench._sim.rules.forms import Call, Computes, Hides, Refuses, Rule, Waits
 
 _LONGEST_FUSED_MODE = 2048
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import syncbench
-from syncbench._sim import dispatcher, ruling
-from syncbench._sim.device_checks import refuses_host_scalars
-from syncbench._sim.rules import RULES
+from syncbench._sim.private import dispatcher
+from syncbench._sim.private.device_checks import refuses_host_scalars
+from syncbench._sim.rules import RULES, lookup
 
 IN_ONE_RELEASE = {"cholesky", "linalg_matrix_sqrth", "linalg_polar"}
 
@@ -23,7 +23,7 @@ def test_every_target_exists():
     functions = {target for target in targets if target.startswith("torch.")}
     operators = targets - nodes - functions
     assert {target for target in operators if not dispatcher.overloads_of(target)} <= IN_ONE_RELEASE
-    assert len(ruling.for_functions()) == len(functions)
+    assert len(lookup.for_functions()) == len(functions)
     assert not {node for node in nodes if not hasattr(torch._C._functions, node)}
 
 

@@ -1,0 +1,1 @@
+"""Two runs side by side: which sites are the same, and what changed."""

@@ -1,0 +1,1 @@
+"""What both backends report to: the session, and the way from a stack to a site."""

@@ -1,0 +1,98 @@
+"""The hub between a backend, which reports what the program does, and whoever listens."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from syncbench._errors import ForbiddenSyncError
+from syncbench._events import Event, Kind, Note, Sync, Wait
+from syncbench._session.sites import Locator, Place
+
+Listener = Callable[[Event], None]
+
+
+class _ThreadRules(threading.local):
+    forbidden = False
+    allowed: str | None = None
+    unobserved = False
+
+
+rules = _ThreadRules()
+"""What `no_sync()` and `allow()` ask of the current thread."""
+
+
+@contextmanager
+def thread_rules(**changes: bool | str | None) -> Iterator[None]:
+    previous = {name: getattr(rules, name) for name in changes}
+    vars(rules).update(changes)
+    try:
+        yield
+    finally:
+        vars(rules).update(previous)
+
+
+class Session:
+    """One stay inside a backend."""
+
+    def __init__(self, working_directory: Path | None = None) -> None:
+        self.locator = Locator(working_directory or Path.cwd())
+        self.wants_launches = False
+        """Launches, event records and stream waits cost time to describe, and only a few steps need them."""
+        self.wants_operators = False
+        """Whether `cuda` traces backward syncs to their operators and forward lines, which costs time."""
+        self.notes: list[str] = []
+        # Replaced whole, never changed in place, so that emitting needs no lock.
+        self._listeners: tuple[Listener, ...] = ()
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        with self._lock:
+            self._listeners = (*self._listeners, listener)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._listeners = tuple(other for other in self._listeners if other is not listener)
+
+    def emit(self, event: Event) -> None:
+        if not rules.unobserved:
+            event.thread = threading.get_ident()
+            for listener in self._listeners:
+                listener(event)
+
+    def note(self, text: str) -> None:
+        """Tell the report, once, of something that the backend cannot see or model."""
+        if text not in self.notes and not rules.unobserved:
+            self.notes.append(text)
+            self.emit(Note(text=text))
+
+    def wait(
+        self,
+        kind: Kind,
+        op: str | None,
+        *,
+        place: Place | None = None,
+        in_backward: bool = False,
+        stream: int = 0,
+        scope: Literal["stream", "device", "event"] = "stream",
+        event: int | None = None,
+        nbytes: int = 0,
+    ) -> None:
+        """Report a sync at `place`, which is by default the current line. Raises inside `no_sync()`."""
+        if rules.unobserved or not (self._listeners or rules.forbidden):
+            return
+        place = place or self.locator.resolve(self.locator.raw_stack(sys._getframe(1)))
+        sync = Sync(kind, op, place.site, place.caller, place.stack, in_backward, rules.allowed)
+        self.emit(Wait(sync=sync, stream=stream, scope=scope, event=event, nbytes=nbytes))
+        if rules.forbidden:
+            raise ForbiddenSyncError(_describe(sync))
+
+
+def _describe(sync: Sync) -> str:
+    what = f"{sync.kind}, {sync.op}" if sync.op else sync.kind
+    where = f" at {sync.site.file}:{sync.site.line}: {sync.site.statement}" if sync.site else ""
+    return f"sync ({what}) inside no_sync(){where}"

@@ -1,0 +1,1 @@
+"""The state of the simulated GPU, and where each tensor is."""

@@ -1,0 +1,185 @@
+"""The state of the simulated GPU, and the one door through which its events reach the session."""
+
+import contextlib
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NoReturn
+
+import torch
+
+from syncbench._events import Kind, Launch
+from syncbench._session.session import Session
+from syncbench._sim.device import forward_lines
+from syncbench._sim.device.call_context import thread
+from syncbench._sim.device.placement import HOST, tensors_in
+from syncbench._sim.device.races import RaceDetector
+from syncbench._sim.private.internals import running_node
+
+_DEBUG_MESSAGE = "called a synchronizing CUDA operation"
+
+
+class _Selection(threading.local):
+    """Each thread has a current device, and a current stream on each device."""
+
+    def __init__(self) -> None:
+        self.device = 0
+        self.streams: dict[int, int] = {}
+        self.uses_at_pageable_download = -1
+
+
+class Gpu:
+    """There is one, `gpu`: torch's hooks are global, and streams and generators may outlive a backend."""
+
+    def __init__(self) -> None:
+        self._idle_session = Session()
+        self.uses = 0
+        """Grows whenever the program puts data or work on the device."""
+        self._warned: set[str] = set()
+        self._reset(self._idle_session)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._notice_fork)
+
+    def _reset(self, session: Session) -> None:
+        self.session = session
+        self.is_on = session is not self._idle_session
+        self.selection = _Selection()
+        self.races = RaceDetector()
+        self.sync_debug_mode = 0
+        self.is_in_bad_fork = False
+        self._uses_at_start = self.uses
+
+    @contextlib.contextmanager
+    def reporting_to(self, session: Session) -> Iterator[None]:
+        self._reset(session)
+        try:
+            yield
+        finally:
+            self._reset(self._idle_session)
+
+    def _notice_fork(self) -> None:
+        self.is_in_bad_fork = self.is_on and self.uses > self._uses_at_start
+
+    @property
+    def stream(self) -> int:
+        selection = self.selection
+        return selection.streams.get(selection.device, 0)
+
+    def placement_named(self, device: Any) -> int:
+        """The placement that a `device=` argument means. HOST for all that is not CUDA, such as "meta"."""
+        if isinstance(device, (str, bytes)):
+            device = torch.device(device)  # type: ignore[arg-type]
+        if isinstance(device, torch.device):
+            if device.type != "cuda":
+                return HOST
+            index: int | None = device.index
+            device = self.selection.device if index is None else index
+        if device < 0:
+            raise RuntimeError("Device index must not be negative")
+        if self.is_in_bad_fork:
+            raise RuntimeError(
+                "Cannot re-initialize CUDA in forked subprocess. "
+                "To use CUDA with multiprocessing, you must use the 'spawn' start method"
+            )
+        return int(device)
+
+    def launch(self, name: str, **size: Any) -> None:
+        if self.session.wants_launches:
+            self.session.emit(Launch(name=name, stream=self.stream, **size))
+
+    def wait(self, kind: Kind, op: str, *, nbytes: int = 0) -> None:
+        """An operator waits for the current stream."""
+        if not thread.call.hidden and self._report_wait(kind, op, self.stream, "stream", None, nbytes):
+            self._obey_debug_mode()
+
+    def wait_for_pageable_download(self, op: str, nbytes: int) -> None:
+        """An asynchronous copy blocks after all, where sync debug mode cannot see it."""
+        self._report_wait("download", op, self.stream, "stream", None, nbytes)
+        self.selection.uses_at_pageable_download = self.uses
+
+    def synchronize_stream(self, stream: int) -> None:
+        # A copy to pageable memory with a stream wait right behind it is how x.cpu() works: one wait.
+        if self.selection.uses_at_pageable_download == self.uses:
+            self.selection.uses_at_pageable_download = -1
+            self.races.finished(self.races.clock(stream))
+        else:
+            self._report_wait("explicit", "Stream.synchronize", stream, "stream", None, 0)
+        self._obey_debug_mode()
+
+    def synchronize_event(self, event: int) -> None:
+        self._report_wait("explicit", "Event.synchronize", self.stream, "event", event, 0)
+
+    def synchronize(self) -> None:
+        self._report_wait("explicit", "torch.cuda.synchronize", self.stream, "device", None, 0)
+
+    def _report_wait(
+        self,
+        kind: Kind,
+        op: str,
+        stream: int,
+        scope: Literal["stream", "device", "event"],
+        event: int | None,
+        nbytes: int,
+    ) -> bool:
+        node, place = running_node(), None
+        if (
+            node is not None
+            and forward_lines.is_called_by_engine()
+            and (origin := forward_lines.origin_of(node))
+        ):
+            if origin.hides_waits:
+                return False
+            place = self.session.locator.resolve(origin.stack) if origin.stack else None
+        self.selection.uses_at_pageable_download = -1
+        if self.races.is_watching and scope != "event":
+            self.races.finished(self.races.clock(stream) if scope == "stream" else None)
+        self.session.wait(
+            kind,
+            op,
+            place=place,
+            in_backward=node is not None,
+            stream=stream,
+            scope=scope,
+            event=event,
+            nbytes=nbytes,
+        )
+        return True
+
+    def _obey_debug_mode(self) -> None:
+        """Do what the program asked of `torch.cuda.set_sync_debug_mode`."""
+        if self.sync_debug_mode == 2:
+            raise RuntimeError(_DEBUG_MESSAGE)
+        if self.sync_debug_mode == 1:
+            self._warn_at_site(_DEBUG_MESSAGE)
+
+    def host_reads(self, values: Iterable[object]) -> None:
+        if self.races.is_watching:
+            self.races.read(tensors_in(values), self.session)
+
+    def caution(self, text: str) -> None:
+        """Say what the simulator cannot do: in the report, and once as a warning for those who read none."""
+        self.session.note(text)
+        if text not in self._warned:
+            self._warned.add(text)
+            # A filter that turns warnings into errors must not make the program fail only here.
+            with contextlib.suppress(UserWarning):
+                self._warn_at_site(f"syncbench: {text}")
+
+    def _warn_at_site(self, message: str) -> None:
+        for code, line in self.session.locator.raw_stack(sys._getframe(1))[:1]:
+            warnings.warn_explicit(message, UserWarning, code.co_filename, line)
+
+
+gpu = Gpu()
+
+
+class CannotSimulateError(RuntimeError):
+    """The program needs something that only a real GPU can run."""
+
+
+def refuse(thing: str) -> NoReturn:
+    text = f"The simulator cannot run {thing}: switch that off, or use the cuda backend on a GPU."
+    gpu.session.note(text)  # the program may catch the error and carry on without
+    raise CannotSimulateError(text)

@@ -1,0 +1,1 @@
+"""The upper layer: the program's own calls."""

@@ -1,0 +1,1 @@
+"""The lower layer: the operators of torch's dispatcher."""

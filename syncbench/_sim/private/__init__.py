@@ -1,0 +1,1 @@
+"""The simulator's hold on torch's private API."""

@@ -1,0 +1,117 @@
+"""What the simulator cannot model. Each thing is named, in the report and to the program."""
+
+import functools
+import mmap
+import sys
+from collections.abc import Callable
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from typing import Any, NoReturn
+
+import torch
+
+from syncbench._sim.device.gpu import gpu, refuse
+from syncbench._sim.functions.constructors import LEGACY_TYPES
+from syncbench._sim.private.patching import Patches
+from syncbench._sim.standins.streams import TIMES_NOTE
+
+_CUDA_LIBRARIES = (b"libc10_cuda.so", b"c10_cuda.dll")
+
+
+def _refuse_graph(*args: Any, **kwargs: Any) -> NoReturn:
+    refuse("CUDA graphs")
+
+
+def _refuse_triton(run: object, kernel: Any, *args: Any, **kwargs: Any) -> NoReturn:
+    while hasattr(kernel, "fn"):  # through autotuners to the plain function
+        kernel = kernel.fn
+    refuse(f"the Triton kernel {kernel.__name__}")
+
+
+def _refuse_jiterator(*args: Any, **kwargs: Any) -> NoReturn:
+    refuse("a kernel of torch.cuda.jiterator")
+
+
+def _refuse_sharing(*args: Any, **kwargs: Any) -> NoReturn:
+    refuse("CUDA IPC, which hands device tensors to another process")
+
+
+def _export_memory(export: Callable[..., Any], tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    if tensor.is_cuda:
+        gpu.caution("A device tensor left through DLPack, as a CPU tensor: its later syncs are not counted.")
+    return export(tensor, *args, **kwargs)
+
+
+def _compile_extension(build: Callable[..., Any], name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
+    files = [sources] if isinstance(sources, str) else sources
+    if kwargs.get("with_cuda") or any(str(file).endswith((".cu", ".cuh")) for file in files):
+        refuse(f"the custom CUDA extension {name}")
+    return build(name, sources, *args, **kwargs)
+
+
+@functools.cache
+def _needs_torch_cuda(path: str) -> bool:
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return any(content.find(library) >= 0 for library in _CUDA_LIBRARIES)
+    except (OSError, ValueError):
+        return False
+
+
+def _notice_extension(name: str, path: str) -> None:
+    """Calls into an extension module cannot be seen, so all that we can do is to name it."""
+    if not name.startswith(("torch.", "functorch.", "triton.")) and _needs_torch_cuda(path):
+        gpu.caution(f"{name} is a custom CUDA extension: the simulator cannot run it or count its syncs.")
+
+
+def _load_extension(load: Callable[..., Any], loader: ExtensionFileLoader, spec: ModuleSpec) -> Any:
+    _notice_extension(spec.name, loader.path)
+    return load(loader, spec)
+
+
+def _stay_eager(choose: object, compiler: object) -> None:
+    """Compiled code would have the simulator traced into it."""
+    if compiler:
+        gpu.caution(
+            "torch.compile ran eagerly: the counts describe eager code, and compiled code may differ."
+        )
+
+
+def _set_default_type(set_type: Callable[[Any], None], tensor_type: Any) -> None:
+    if tensor_type not in LEGACY_TYPES.values():
+        set_type(tensor_type)
+        return
+    torch.set_default_dtype(tensor_type.dtype)
+    torch.set_default_device("cuda")
+    gpu.caution("A CUDA default tensor type acts as a default device: torch.Tensor(...) stays on the host.")
+
+
+def _start_profiler(start: Callable[..., None], profiler: Any, *args: Any, **kwargs: Any) -> None:
+    """The program's own profiler records the host alone, since there is no CUPTI to ask."""
+    start(profiler, *args, **{**kwargs, "use_cpu": True})
+    if profiler.enabled:
+        gpu.caution(TIMES_NOTE)
+        if profiler.use_device == "cuda":
+            profiler.profiler_kind = torch._C._profiler.ProfilerState.KINETO
+            profiler.kineto_activities = {torch.profiler.ProfilerActivity.CPU}
+
+
+def install(patches: Patches) -> None:
+    patches.set(torch.cuda.graphs.CUDAGraph, __new__=staticmethod(_refuse_graph))
+    if hasattr(torch.accelerator, "Graph"):  # from torch 2.12
+        patches.set(torch.accelerator.Graph, __new__=staticmethod(_refuse_graph))
+    patches.add(torch.cuda.graphs, _graph_pool_handle=_refuse_graph)
+    patches.add(torch._C, _cuda_jiterator_compile_and_launch_kernel=_refuse_jiterator)
+    patches.add(torch.UntypedStorage, _share_cuda_=_refuse_sharing)
+    patches.wrap(torch._C, "_to_dlpack", _export_memory)
+    patches.wrap(torch._C, "_to_dlpack_versioned", _export_memory)
+    patches.on_exit(torch.compiler.set_stance("force_eager").__exit__, None, None, None)
+    patches.wrap(sys.modules["torch._dynamo.eval_frame"], "_callback_from_stance", _stay_eager)
+    patches.wrap(torch._C, "_set_default_tensor_type", _set_default_type)
+    patches.wrap(torch.autograd.profiler.profile, "__init__", _start_profiler)
+    patches.wrap(ExtensionFileLoader, "create_module", _load_extension)
+    patches.wrap_once_imported("torch.utils.cpp_extension", "_jit_compile", _compile_extension)
+    patches.wrap_once_imported("triton.runtime.jit", "JITFunction.run", _refuse_triton)
+    patches.wrap_once_imported("triton.runtime.autotuner", "Autotuner.run", _refuse_triton)
+    for name, module in list(sys.modules.items()):
+        if isinstance(loader := getattr(module, "__dict__", {}).get("__loader__"), ExtensionFileLoader):
+            _notice_extension(name, loader.path)
