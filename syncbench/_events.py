@@ -137,6 +137,7 @@ class Note(BaseEvent):
     """Something that the source could not see or model, in a sentence for the report."""
 
     text: str
+    is_on_times: bool = False
 
 
 Event = Launch | Wait | EventRecord | StreamWait | StepBegin | StepEnd | EarlyRead | Note

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from syncbench._errors import UsageError
+from syncbench._options import DEFAULT_OPTIONS, RunOptions
 from syncbench._session.session import Session
 
 BACKEND_NAMES = ("auto", "cuda", "sim")
@@ -72,9 +73,8 @@ def resolve(name: str) -> Literal["cuda", "sim"]:
 def running(
     name: str,
     *,
-    gpu: str | None = None,
+    options: RunOptions = DEFAULT_OPTIONS,
     working_directory: Path | None = None,
-    operators: bool = False,
     instrumented: bool = True,
 ) -> Iterator[Backend]:
     """Switch a backend on, or join the one that is on already. The last to leave switches it off.
@@ -87,9 +87,7 @@ def running(
     with _lock:
         resolved = resolve(name)
         if _active is None:
-            session = Session(working_directory)
-            session.wants_operators = operators
-            backend = _create(resolved, session, gpu)
+            backend = _create(resolved, Session(working_directory, options))
             if instrumented:
                 _activation.enter_context(backend.activated())
             _active = backend
@@ -117,11 +115,11 @@ def unhooked(backend: Backend) -> Iterator[None]:
             _activation.enter_context(backend.activated())
 
 
-def _create(name: Literal["cuda", "sim"], session: Session, gpu: str | None) -> Backend:
+def _create(name: Literal["cuda", "sim"], session: Session) -> Backend:
     if name == "cuda":
         from syncbench._cuda.backend import CudaBackend
 
         return CudaBackend(session)
     from syncbench._sim.backend import SimBackend
 
-    return SimBackend(session, gpu)
+    return SimBackend(session)

@@ -13,21 +13,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from syncbench._events import Event, Launch, LoopLines, Source, Sync, Wait
+from syncbench._options import RunOptions
 
 SETTINGS_VARIABLE = "SYNCBENCH_PROFILE"
 SUFFIX = ".journal"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Settings:
     """What `profile` tells each process, through the environment."""
 
     folder: str
     working_directory: str
-    backend: str
-    gpu: str | None
-    max_updates: int | None
-    operators: bool
+    options: RunOptions
     is_child: bool = False
     """A process that was itself recording started this one."""
     rank: int | None = None
@@ -35,6 +33,11 @@ class Settings:
 
     def encode(self) -> str:
         return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def decode(cls, text: str) -> "Settings":
+        fields = json.loads(text)
+        return cls(**{**fields, "options": RunOptions(**fields["options"])})
 
 
 @dataclass(slots=True)

@@ -1,10 +1,10 @@
 """The life of one process of a profiled program, from `import torch` to its exit."""
 
 import atexit
-import json
 import os
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,16 +23,16 @@ def start(*, is_fork: bool = False) -> None:
     """Switch the backend on until the process exits. `is_fork` if it was forked before it imported torch."""
     if journal.SETTINGS_VARIABLE not in os.environ or backends.active():
         return
-    settings = journal.Settings(**json.loads(os.environ[journal.SETTINGS_VARIABLE]))
+    settings = journal.Settings.decode(os.environ[journal.SETTINGS_VARIABLE])
     hooks = ExitStack()
     try:
         backend = _start_backend(settings, hooks)
     except UsageError as error:
-        if settings.is_child and settings.backend == "cuda":
+        if settings.is_child and settings.options.backend == "cuda":
             return  # the program hid the GPU from one of its helpers
         journal.Journal(Path(settings.folder)).write(journal.Refusal(str(error)))
         _exit_at_once(ExitCode.BAD_INPUT)
-    settings.backend = backend.name
+    settings.options = replace(settings.options, backend=backend.name)
     settings.is_child |= is_fork
     recorder = Recorder(settings, backend)
     hooks.enter_context(backend.session.listening(recorder.event))
@@ -41,7 +41,7 @@ def start(*, is_fork: bool = False) -> None:
     if backend.name == "sim":
         from syncbench._sim.standins.streams import TIMES_NOTE
 
-        backend.session.note(TIMES_NOTE)  # there is no telling whether the program reads a clock
+        backend.session.note(TIMES_NOTE, is_on_times=True)  # any program may read a clock
     hooks.enter_context(LoopFinder(recorder).installed())
 
     def finish() -> None:
@@ -75,10 +75,9 @@ def _start_backend(settings: journal.Settings, hooks: ExitStack) -> backends.Bac
     try:
         return hooks.enter_context(
             backends.running(
-                settings.backend,
-                gpu=settings.gpu,
+                settings.options.backend,
+                options=settings.options,
                 working_directory=Path(settings.working_directory),
-                operators=settings.operators,
             )
         )
     finally:

@@ -168,7 +168,7 @@ class Recorder:
             self._stop_at_limit("update")
 
     def _stop_at_limit(self, basis: StepBasis) -> None:
-        limit = self._settings.max_updates
+        limit = self._settings.options.max_updates
         if limit is None or self._steps[basis] < limit or basis != self._best_basis():
             return
         if basis == "module" and not self._status.used_device:  # a data loader's worker calls modules too

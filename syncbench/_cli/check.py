@@ -5,6 +5,7 @@ import typer
 
 from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, Timeout, program_of
 from syncbench._errors import UsageError
+from syncbench._options import RunOptions
 
 
 def check(
@@ -69,7 +70,9 @@ def check(
         result = run_cases(cases or [], backend=backend, gpu=gpu, counts_only=True)
     program = None
     if command:
-        program = profile(command, backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout)
+        program = profile(
+            command, RunOptions(backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout)
+        )
     exit_code = gate.decide(result.runs, program)
     if out:
         result.runs += [program] if program else []

@@ -6,6 +6,7 @@ import typer
 
 from syncbench._cli.options import Backend, Gpu, MaxSize, MaxUpdates, Out, Timeout, program_of
 from syncbench._errors import ExitCode, UsageError
+from syncbench._options import RunOptions
 
 
 def compare(
@@ -45,7 +46,8 @@ def compare(
         from syncbench._compare.revisions import Job, compare_revisions
 
         prepare(out)
-        job = Job(command, same or [], backend, gpu, max_updates, timeout, max_size)
+        options = RunOptions(backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout)
+        job = Job(command=command, options=options, same=same or [], max_bytes=max_size)
         result = compare_revisions(before, after, job)
     else:
         from syncbench._compare.saved import compare_saved

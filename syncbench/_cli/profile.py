@@ -1,15 +1,17 @@
+import shlex
 from typing import Annotated
 
 import typer
 
 from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, Timeout, program_of
 from syncbench._errors import ExitCode
+from syncbench._options import RunOptions
 
 Operators = Annotated[
     bool,
     typer.Option(
         "--operators",
-        help="On cuda, also find each sync's operator, and the forward line of a sync in backward. Slower.",
+        help="On cuda, lead each sync in backward to its node and its forward line. Slower.",
     ),
 ]
 
@@ -40,12 +42,13 @@ def profile(
     command = program_of(context)
     program.require_command(command)
     prepare(out)
-    run = program.profile(
-        command, backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout, operators=operators
+    options = RunOptions(
+        backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout, operators=operators
     )
+    run = program.profile(command, options)
     result = Result(format=FORMAT, runs=[run])
     if run.source == "sim":
-        options = f"--backend cuda --max-updates {max_updates}" if max_updates else "--backend cuda"
-        result.confirm_command = f"syncbench profile {options} -- {program.for_another_machine(run.command)}"
+        flags = shlex.join(options.flags_for_a_gpu())
+        result.confirm_command = f"syncbench profile {flags} -- {program.for_another_machine(run.command)}"
     publish(result, out)
     raise typer.Exit(ExitCode.PROGRAM_FAILED if run.partial else ExitCode.FINE)

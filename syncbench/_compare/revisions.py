@@ -16,6 +16,7 @@ from syncbench._compare.sandbox import Sandbox
 from syncbench._compare.scratch import scratch_folder
 from syncbench._errors import UsageError
 from syncbench._events import Source
+from syncbench._options import RunOptions
 from syncbench._profile.program import for_another_machine, profile, program_name, require_command
 from syncbench._record.result import FORMAT, Check, Result, Run
 from syncbench._secrets import redact_command, redact_source
@@ -25,16 +26,13 @@ from syncbench._text.units import counted, listed
 _COMPILED_SOURCES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".hpp", ".pyx", ".rs")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
     """What each side runs."""
 
     command: Sequence[str]
+    options: RunOptions
     same: Sequence[Path] = ()
-    backend: str = "auto"
-    gpu: str | None = None
-    max_updates: int | None = None
-    timeout: float | None = None
     max_bytes: int | None = None
 
 
@@ -107,7 +105,7 @@ class _Sides:
                 outcome = self._profile(variant)
                 outcome.run.notes += self._provenance(revision, outcome)
         except KeyboardInterrupt:
-            source: Source = "cuda" if self.job.backend == "cuda" else "sim"
+            source: Source = "cuda" if self.job.options.backend == "cuda" else "sim"
             run = Run(name=self._name, variant=variant, source=source, steps=0, sites=[], checks=[])
             run.partial, run.failure = True, "the comparison was interrupted"
             outcome = _Outcome(run)
@@ -129,10 +127,7 @@ class _Sides:
                 stack.enter_context(vacated(path))
             run = profile(
                 [sandbox.relocated(word) for word in job.command],
-                backend=job.backend,
-                gpu=job.gpu,
-                max_updates=job.max_updates,
-                timeout=job.timeout,
+                job.options,
                 cwd=sandbox.cwd,
                 named_from=Path.cwd(),
                 env=sandbox.environment(self.changed),
@@ -213,7 +208,7 @@ def _confirm_command(
     sides = [WORKING_TREE if side.is_edited else side.label for side in (old, new)]
     words = ["syncbench", "compare", *sides, "--backend", "cuda"]
     words += [word for path in job.same for word in ("--same", redact_source(str(path)))]
-    words += ["--max-updates", str(job.max_updates)] if job.max_updates else []
+    words += ["--max-updates", str(job.options.max_updates)] if job.options.max_updates else []
     folder = Path.cwd().resolve().relative_to(repository.root)
     go_there = f"cd {shlex.quote(folder.as_posix())} && " if folder.parts else ""
     return f"{go_there}{shlex.join(words)} -- {for_another_machine(redact_command(command))}"

@@ -44,7 +44,7 @@ class CudaBackend:
             stack.enter_context(watched_fences(self._fenced, debug_mode.muted))
             stack.enter_context(watched_copies(self._downloaded))
             stack.enter_context(backward.watched_passes())
-            if self.session.wants_operators:
+            if self.session.options.operators:
                 stack.enter_context(backward.traced_origins(self.session.locator))
             if getattr(sys.flags, "context_aware_warnings", False):
                 self.session.note(

@@ -119,12 +119,7 @@ def _notes(verdict: Verdict, baseline: Baseline) -> Iterator[str]:
     if verdict.unchecked:
         yield f"The baseline had runs that did not run this time: {listed(verdict.unchecked)}."
     for each in verdict.runs:
-        yield from (note for note in each.run.notes if not _is_about_times(note))
-
-
-def _is_about_times(note: str) -> bool:
-    """The gate shows none."""
-    return note.startswith("Times ") or "time saved" in note.lower()
+        yield from (note for note in each.run.notes if note not in each.run.notes_on_times)
 
 
 def _next_steps(verdict: Verdict) -> Iterator[Line]:

@@ -30,7 +30,7 @@ def add_estimates(run: Run, events: Sequence[Event], gpu: GpuProfile | str | Non
     run.timeline = _timeline(program, what_if.baseline)
     _add_savings(run, what_if, stretch, events)
     if not program.step_ends:
-        run.notes.append("The run has no steps, so time saved is for all that was modelled, not per step.")
+        run.note_on_times("The run has no steps, so time saved is for all that was modelled, not per step.")
         return
     step_us = stretch.step_us(what_if.baseline)
     work = _work(program, what_if.baseline, range(stretch.first, len(program.calls)))
@@ -44,7 +44,7 @@ def add_estimates(run: Run, events: Sequence[Event], gpu: GpuProfile | str | Non
         gpu_idle_us=round((step_us - busy_us) * run.steps, 3),
     )
     if stretch.steps < run.steps and not is_case:
-        run.notes.append(
+        run.note_on_times(
             f"Times are modelled on {stretch.steps} of the {run.steps} steps and scaled to the run. "
             "Set-up is not in them, and a site that did not sync in those steps has no times."
         )
@@ -138,7 +138,7 @@ def _add_savings(run: Run, what_if: WhatIf, stretch: Stretch, events: Sequence[E
         run.saving = what_if.without(seen)
         run.saving.doubt = _UPLOAD_DOUBT if large_uploads else None
     if len(tried) < len(seen):
-        run.notes.append(left_out_note(len(tried), len(seen)))
+        run.note_on_times(left_out_note(len(tried), len(seen)))
 
 
 def _weight(site: Site, run: Run, modelled_per_step: float) -> float:

@@ -31,12 +31,12 @@ def add_what_if(run: Run, traces: Sequence[Activity]) -> None:
     run.saving = _saving(ranks, seen)
 
     if len(tried) < len(seen):
-        run.notes.append(left_out_note(len(tried), len(seen)))
+        run.note_on_times(left_out_note(len(tried), len(seen)))
     if len(traces) > 1:
         which = "the ranks" if len(ranks) == len(places) else f"the {len(ranks)} ranks that block longest"
-        run.notes.append(f"Time saved is the mean over {which}, each replayed on its own.")
+        run.note_on_times(f"Time saved is the mean over {which}, each replayed on its own.")
     if not all(rank.trace.is_whole for rank in ranks):
-        run.notes.append(
+        run.note_on_times(
             "Time saved is estimated on the start of the trace and scaled by the number of syncs. "
             "It is unknown for a site that first syncs later."
         )

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from syncbench._capture.journal import Settings
 from syncbench._model.estimate import add_estimates
 from syncbench._model.gpus import gpu_profile
+from syncbench._options import RunOptions
 from syncbench._profile.journals import Process
 from syncbench._profile.supervisor import Ending
 from syncbench._record.merge import as_rank, merge_processes, merge_ranks
@@ -20,7 +20,7 @@ _LONGEST_ERROR = 300
 _STEP_NAMES = {"marked": "marked steps", "module": "module calls, as it had made no optimizer"}
 
 
-def assemble(processes: list[Process], settings: Settings) -> Run:
+def assemble(processes: list[Process], options: RunOptions) -> Run:
     """Launchers and idle workers leave no mark: they add neither a rank nor steps."""
     workers = [process for process in processes if process.run.used_device or process.status.is_rank]
     workers = workers or processes
@@ -28,14 +28,16 @@ def assemble(processes: list[Process], settings: Settings) -> Run:
     by_rank: defaultdict[int, list[Process]] = defaultdict(list)
     for process in workers:
         by_rank[lowest_rank if process.status.rank is None else process.status.rank].append(process)
-    run = merge_ranks([as_rank(_run_of_rank(own, settings), rank) for rank, own in by_rank.items()])
-    notes = dict.fromkeys([*run.notes, *(note for process in processes for note in process.run.notes)])
+    run = merge_ranks([as_rank(_run_of_rank(own, options), rank) for rank, own in by_rank.items()])
+    runs = [run, *(process.run for process in processes)]
+    notes = dict.fromkeys(note for each in runs for note in each.notes)
     run.notes = list(notes)
-    run.environment = _environment(workers, settings)
+    run.notes_on_times = [note for note in notes if any(note in each.notes_on_times for each in runs)]
+    run.environment = _environment(workers, options)
     run.parameters_digest = _digest(workers)
     if any(process.status.stopped_at_limit for process in processes):
         steps = _STEP_NAMES.get(run.step_basis or "", "updates")
-        run.notes.append(f"--max-updates ended the program after {settings.max_updates} {steps}.")
+        run.notes.append(f"--max-updates ended the program after {options.max_updates} {steps}.")
     errors = (p.status.error for p in workers if p.run.used_device and not _is_essential(p))
     if error := next(filter(None, errors), None):
         run.notes.append(f"A process that used the device ended with {error}, so some syncs may be missing.")
@@ -83,11 +85,11 @@ def _signal_name(number: int) -> str:
     return next((known.name for known in signal.Signals if known == number), f"signal {number}")
 
 
-def _run_of_rank(processes: list[Process], settings: Settings) -> Run:
+def _run_of_rank(processes: list[Process], options: RunOptions) -> Run:
     run = merge_processes([process.run for process in processes])
     busiest = max(processes, key=lambda p: (p.run.step_basis == run.step_basis, p.run.steps, len(p.window)))
     if busiest.window and run.used_device:
-        add_estimates(run, busiest.window, gpu_profile(settings.gpu))
+        add_estimates(run, busiest.window, gpu_profile(options.gpu))
     loops = [process.run.loop for process in processes if process.run.loop]
     if len(loops) > 1:
         skipped = [loop.skipped_updates for loop in loops if loop.skipped_updates is not None]
@@ -101,14 +103,14 @@ def _run_of_rank(processes: list[Process], settings: Settings) -> Run:
     return run
 
 
-def _environment(processes: list[Process], settings: Settings) -> Environment:
+def _environment(processes: list[Process], options: RunOptions) -> Environment:
     statuses = [process.status for process in processes]
     real_gpu = next((status.gpu for status in statuses if status.gpu), None)
     return Environment(
         python=statuses[0].python,
         torch=statuses[0].torch,
         platform=f"{platform.system()} {platform.machine()}",
-        gpu=gpu_profile(settings.gpu).name if statuses[0].source == "sim" else real_gpu,
+        gpu=gpu_profile(options.gpu).name if statuses[0].source == "sim" else real_gpu,
         libraries=dict(sorted(pair for status in statuses for pair in status.libraries.items())),
     )
 

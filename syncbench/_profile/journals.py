@@ -8,7 +8,7 @@ from typing import get_args
 
 import msgspec
 
-from syncbench import _events
+from syncbench import _events as events
 from syncbench._capture import journal
 from syncbench._errors import UsageError
 from syncbench._profile.updates import places_that_begin_updates, steps_that_end_updates
@@ -23,7 +23,7 @@ class Process:
     pid: int
     status: journal.Status
     run: Run
-    window: list[_events.Event]
+    window: list[events.Event]
     """Whole steps, for the queue model. Empty if there are none to be had."""
 
 
@@ -51,14 +51,14 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
                 window.switch(entry.is_open)
             case journal.Forward():
                 if entry.place in regular or not regular:
-                    fold.add(_events.StepBegin(basis="update"))
+                    fold.add(events.StepBegin(basis="update"))
             case journal.Backward():
                 loop.add_backward()
             case journal.OptimizerStep():
                 is_last = next(ends_update)
                 loop.add_step(entry.skipped, ends_update=is_last)
                 if is_last:
-                    fold.add(end := _events.StepEnd(basis="update"))
+                    fold.add(end := events.StepEnd(basis="update"))
                     window.add(end)
             case _:
                 fold.add(entry)
@@ -75,16 +75,16 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
 
 def _entries(path: Path, only: tuple[type, ...] = ()) -> Iterator[journal.Entry]:
     wanted = tuple(f'["{kind.__name__}"'.encode() for kind in only) or (b"",)
-    syncs: list[_events.Sync] = []
+    syncs: list[events.Sync] = []
     with path.open("rb") as file:
         for line in file:
             if not (line.startswith(wanted) and line.endswith(b"\n")):  # a kill can cut the last line short
                 continue
             kind, fields = json.loads(line)
             if kind == "Sync":
-                syncs.append(msgspec.convert(fields, _events.Sync))
+                syncs.append(msgspec.convert(fields, events.Sync))
             elif kind == "Wait":
-                yield _events.Wait(**{**fields, "sync": syncs[fields["sync"]]})
+                yield events.Wait(**{**fields, "sync": syncs[fields["sync"]]})
             else:
                 yield msgspec.convert(fields, _ENTRY_TYPES[kind])
 
@@ -120,7 +120,7 @@ class _LoopTally:
 class _Window:
     """The events of the last stretch in which launches were recorded."""
 
-    _events: list[_events.Event] = field(default_factory=list)
+    _events: list[events.Event] = field(default_factory=list)
     _is_open: bool = False
 
     def switch(self, is_open: bool) -> None:
@@ -128,13 +128,13 @@ class _Window:
         if is_open:
             self._events = []
 
-    def add(self, event: _events.Event) -> None:
-        if self._is_open and not isinstance(event, _events.StepBegin):
+    def add(self, event: events.Event) -> None:
+        if self._is_open and not isinstance(event, events.StepBegin):
             self._events.append(event)
 
-    def whole_steps(self, basis: _events.StepBasis | None) -> list[_events.Event]:
+    def whole_steps(self, basis: events.StepBasis | None) -> list[events.Event]:
         if basis is None:
             return self._events if self._is_open else []
-        kept = [e for e in self._events if not isinstance(e, _events.StepEnd) or e.basis == basis]
-        ends = [index for index, event in enumerate(kept) if isinstance(event, _events.StepEnd)]
+        kept = [e for e in self._events if not isinstance(e, events.StepEnd) or e.basis == basis]
+        ends = [index for index, event in enumerate(kept) if isinstance(event, events.StepEnd)]
         return kept[ends[0] + 1 : ends[-1] + 1] if ends else []

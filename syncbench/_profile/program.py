@@ -10,6 +10,7 @@ from pathlib import Path
 
 from syncbench._capture.journal import SETTINGS_VARIABLE, Settings
 from syncbench._errors import UsageError
+from syncbench._options import RunOptions
 from syncbench._profile.assembly import assemble, failure
 from syncbench._profile.journals import journals_in, pid_of, read_process
 from syncbench._profile.supervisor import supervise
@@ -26,12 +27,8 @@ _NOTHING_SEEN = (
 
 def profile(
     command: Sequence[str],
+    options: RunOptions,
     *,
-    backend: str,
-    gpu: str | None = None,
-    max_updates: int | None = None,
-    timeout: float | None = None,
-    operators: bool = False,
     cwd: Path | None = None,
     named_from: Path | None = None,
     env: Mapping[str, str] | None = None,
@@ -48,7 +45,7 @@ def profile(
     shown_command = redact_command(command)
     name = name or program_name(shown_command)
     with tempfile.TemporaryDirectory(prefix="syncbench-", ignore_cleanup_errors=True) as folder:
-        settings = Settings(folder, str(named_from or cwd), backend, gpu, max_updates, operators)
+        settings = Settings(folder=folder, working_directory=str(named_from or cwd), options=options)
         search_path = [str(_STARTUP_FOLDER), *filter(None, [environment.get("PYTHONPATH")])]
         ending = supervise(
             command,
@@ -58,18 +55,18 @@ def profile(
                 "PYTHONPATH": os.pathsep.join(search_path),
                 SETTINGS_VARIABLE: settings.encode(),
             },
-            timeout=timeout,
+            timeout=options.timeout,
             is_recording=lambda pid: pid in map(pid_of, journals_in(Path(folder))),
         )
         read = (read_process(path, name=name, variant=variant) for path in journals_in(Path(folder)))
         processes = [process for process in read if process]
     if processes:
-        run = assemble(processes, settings)
+        run = assemble(processes, options)
     else:
         run = Run(
             name=name,
             variant=variant,
-            source="cuda" if backend == "cuda" else "sim",
+            source="cuda" if options.backend == "cuda" else "sim",
             steps=0,
             sites=[],
             checks=[],

@@ -60,7 +60,7 @@ class _RankFold:
         self._routes: dict[Sync, tuple[Route, _SiteTotals]] = {}
         self._sites: dict[SiteKey, _SiteTotals] = {}
         self._races: Counter[tuple[Location, Location]] = Counter()
-        self._notes: dict[str, None] = {}
+        self._notes: dict[str, Note] = {}
 
     def add(self, event: Event) -> None:
         match event:
@@ -75,7 +75,7 @@ class _RankFold:
             case EarlyRead():
                 self._races[event.download, event.read] += 1
             case Note():
-                self._notes[event.text] = None
+                self._notes[event.text] = event
 
     def _add_wait(self, wait: Wait) -> None:
         sync = wait.sync
@@ -105,6 +105,7 @@ class _RankFold:
             checks=[],
             races=[Race(download=pair[0], read=pair[1], count=count) for pair, count in self._races.items()],
             notes=list(self._notes),
+            notes_on_times=[text for text, note in self._notes.items() if note.is_on_times],
         )
 
 

@@ -258,9 +258,15 @@ class Run(Record, kw_only=True):
     """A hash of the parameters that the program's optimizers held at the end."""
     notes: list[str] = []
     """What the source could not see, and warnings."""
+    notes_on_times: list[str] = []
+    """Those of `notes` that say nothing to a reader who is shown no times."""
     partial: bool = False
     failure: str | None = None
     """Why the run is partial, in one line."""
+
+    def note_on_times(self, text: str) -> None:
+        self.notes.append(text)
+        self.notes_on_times.append(text)
 
     @property
     def syncs(self) -> int:

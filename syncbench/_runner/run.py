@@ -10,6 +10,7 @@ from syncbench._capture import backends
 from syncbench._events import Sync
 from syncbench._model.estimate import add_estimates, add_sweep
 from syncbench._model.gpus import gpu_profile
+from syncbench._options import RunOptions
 from syncbench._record import environment
 from syncbench._record.result import FORMAT, Case, Result, Run
 from syncbench._runner.checks import add_output_check, own_check
@@ -39,7 +40,7 @@ def run_cases(
     gpu = gpu_profile(gpu).name
     cases: list[_RunningCase] = []
     try:
-        with backends.running(backend, gpu=gpu) as active:
+        with backends.running(backend, options=RunOptions(gpu=gpu)) as active:
             cases = [_RunningCase(file, active, gpu, counts_only, progress) for file in files]
             for case in cases:  # all of them first, so that a mistake in the last is not found late
                 case.load()

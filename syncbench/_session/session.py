@@ -9,6 +9,7 @@ from typing import Literal
 
 from syncbench._errors import ForbiddenSyncError
 from syncbench._events import Event, Kind, Note, Sync, Wait
+from syncbench._options import DEFAULT_OPTIONS, RunOptions
 from syncbench._session.sites import Locator, Place
 
 Listener = Callable[[Event], None]
@@ -37,12 +38,11 @@ def thread_rules(**changes: bool | str | None) -> Iterator[None]:
 class Session:
     """One stay inside a backend."""
 
-    def __init__(self, working_directory: Path | None = None) -> None:
+    def __init__(self, working_directory: Path | None = None, options: RunOptions = DEFAULT_OPTIONS) -> None:
+        self.options = options
         self.locator = Locator(working_directory or Path.cwd())
         self.wants_launches = False
         """Launches, event records and stream waits cost time to describe, and only a few steps need them."""
-        self.wants_operators = False
-        """Whether `cuda` traces backward syncs to their operators and forward lines, which costs time."""
         self.notes: list[str] = []
         # Replaced whole, never changed in place, so that emitting needs no lock.
         self._listeners: tuple[Listener, ...] = ()
@@ -64,11 +64,11 @@ class Session:
             for listener in self._listeners:
                 listener(event)
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, *, is_on_times: bool = False) -> None:
         """Tell the report, once, of something that the backend cannot see or model."""
         if text not in self.notes and not rules.unobserved:
             self.notes.append(text)
-            self.emit(Note(text=text))
+            self.emit(Note(text=text, is_on_times=is_on_times))
 
     def wait(
         self,

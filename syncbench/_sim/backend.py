@@ -13,9 +13,8 @@ from syncbench._session.session import Session
 class SimBackend:
     name: Literal["cuda", "sim"] = "sim"
 
-    def __init__(self, session: Session, gpu: str | None = None) -> None:
+    def __init__(self, session: Session) -> None:
         self.session = session
-        self._gpu_name = gpu
         self._release = Release.of(torch.__version__)
         if self._release < OLDEST:
             raise UsageError(
@@ -28,7 +27,7 @@ class SimBackend:
         # Imported late, here and below: on another torch the parts may fail before we could say why.
         from syncbench._sim.switch import switched_on
 
-        return switched_on(self.session, self._gpu_name, self._release)
+        return switched_on(self.session, self._release)
 
     def queue_work(self, ms: float) -> None:
         from syncbench._sim.device.gpu import gpu

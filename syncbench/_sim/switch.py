@@ -30,7 +30,7 @@ from syncbench._sim.standins import (
 
 
 @contextmanager
-def switched_on(session: Session, gpu_name: str | None, release: Release) -> Iterator[None]:
+def switched_on(session: Session, release: Release) -> Iterator[None]:
     autocast.register()
     with ExitStack() as undo:
         undo.callback(threads.follow_gpu_in_all_threads)
@@ -38,7 +38,7 @@ def switched_on(session: Session, gpu_name: str | None, release: Release) -> Ite
         undo.enter_context(gpu.reporting_to(session))
         patches = Patches(undo)
         operator_routing.install(patches)
-        torch_cuda.install(patches, gpu_name)
+        torch_cuda.install(patches, session.options.gpu)
         for part in (
             autocast,
             cpp_boundary,

@@ -45,7 +45,7 @@ def run() -> None:
     with (
         thread_rules(forbidden=False, unobserved=False),
         torch.inference_mode(False),
-        switched_on(session, None, NEWEST_CHECKED),
+        switched_on(session, NEWEST_CHECKED),
         session.listening(events.append),
     ):
         x = torch.arange(3, dtype=torch.float32, device="cuda")

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from syncbench._compare import revisions
 from syncbench._compare.revisions import Job, compare_revisions
 from syncbench._compare.same_files import read_output
+from syncbench._options import RunOptions
 from syncbench._session.patches import patched
 
 REPORTS_ITS_LIBRARY = """
@@ -74,7 +75,13 @@ def compare(before="HEAD", after=".", *command, same=("seen.json",), **options):
 
     with patched(revisions, "read_output", read_and_keep):
         result = compare_revisions(
-            before, after, Job(command, [Path(name) for name in same], "sim", **options)
+            before,
+            after,
+            Job(
+                command=command,
+                same=[Path(name) for name in same],
+                options=RunOptions(backend="sim", **options),
+            ),
         )
     return SimpleNamespace(runs=result.runs, confirm_command=result.confirm_command, seen=seen)
 

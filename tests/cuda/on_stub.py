@@ -14,6 +14,7 @@ from syncbench._capture import backends
 from syncbench._cuda import tracing
 from syncbench._cuda.backend import CudaBackend
 from syncbench._cuda.debug_mode import WARNING
+from syncbench._options import RunOptions
 from syncbench._session.session import Session
 
 
@@ -252,7 +253,7 @@ def test_the_profiler_pass_saves_named_ranges(x, tmp_path, capfd):
 
 def test_on_request_a_backward_sync_points_to_its_forward_line():
     session, events = Session(), []
-    session.wants_operators = True
+    session.options = RunOptions(operators=True)
     x = torch.ones(4, device="cuda", requires_grad=True)
     x.register_hook(lambda grad: grad * grad.sum().item())
     with CudaBackend(session).activated(), session.listening(events.append):

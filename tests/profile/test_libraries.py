@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from syncbench._options import RunOptions
 from syncbench._profile.program import profile
 from syncbench._record.store import load
 from tests.support import EXAMS, syncbench
@@ -55,7 +56,9 @@ model.generate(torch.ones(1, 3, dtype=torch.long, device="cuda"), min_new_tokens
 
 
 def simulated(program, folder):
-    run = profile([*COMMANDS[program], str(EXAMS / "programs" / f"{program}.py")], backend="sim", cwd=folder)
+    run = profile(
+        [*COMMANDS[program], str(EXAMS / "programs" / f"{program}.py")], RunOptions(backend="sim"), cwd=folder
+    )
     assert run.failure is None
     return run
 
@@ -88,7 +91,7 @@ def test_accelerate_launch_with_fp16_and_diffusers(tmp_path):
 
 
 def test_lightning(tmp_path):
-    run = profile([sys.executable, "-c", LIGHTNING], backend="sim", cwd=tmp_path)
+    run = profile([sys.executable, "-c", LIGHTNING], RunOptions(backend="sim"), cwd=tmp_path)
     assert (run.failure, run.loop.micro_batches, run.loop.updates) == (None, 10, 5)
     steady = {site.file for site in run.sites if site.per_step}
     assert "torch/amp/grad_scaler.py" in steady
@@ -96,7 +99,7 @@ def test_lightning(tmp_path):
 
 
 def test_generate_takes_a_step_for_each_token(tmp_path):
-    run = profile([sys.executable, "-c", GENERATE], backend="sim", cwd=tmp_path)
+    run = profile([sys.executable, "-c", GENERATE], RunOptions(backend="sim"), cwd=tmp_path)
     assert (run.failure, run.step_basis, run.steps) == (None, "module", 6)
     assert any(site.file.startswith("transformers/generation/") and site.per_step for site in run.sites)
 

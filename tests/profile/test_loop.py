@@ -13,6 +13,7 @@ from syncbench._capture import backends
 from syncbench._capture.journal import SETTINGS_VARIABLE, Settings
 from syncbench._capture.loop import LoopFinder
 from syncbench._capture.recorder import LimitReached, Recorder
+from syncbench._options import RunOptions
 from syncbench._profile.assembly import assemble
 from syncbench._profile.journals import journals_in, read_process
 
@@ -23,7 +24,8 @@ def record(tmp_path_factory, monkeypatch):
 
     def record(program, max_updates=None):
         folder = tmp_path_factory.mktemp("journals")
-        settings = Settings(str(folder), os.getcwd(), "sim", None, max_updates, operators=False)
+        options = RunOptions(backend="sim", max_updates=max_updates)
+        settings = Settings(folder=str(folder), working_directory=os.getcwd(), options=options)
         with backends.running("sim") as backend:
             recorder = Recorder(settings, backend)
             torch.manual_seed(0)
@@ -31,7 +33,7 @@ def record(tmp_path_factory, monkeypatch):
                 with suppress(LimitReached):
                     program()
                 recorder.finish(None)
-        return assemble([read_process(path, name="a", variant="b") for path in journals_in(folder)], settings)
+        return assemble([read_process(path, name="a", variant="b") for path in journals_in(folder)], options)
 
     return record
 

@@ -9,6 +9,7 @@ from textwrap import dedent
 
 import pytest
 
+from syncbench._options import RunOptions
 from syncbench._profile.program import for_another_machine, profile, program_name
 from syncbench._record.store import load
 from tests.support import python, syncbench
@@ -92,7 +93,7 @@ def test_pytest_runs_as_a_console_script(tmp_path):
                 torch.nn.ReLU()(torch.ones(1, device="cuda"))
         """,
     )
-    run = profile([str(SCRIPTS / "pytest"), "-q"], backend="sim", cwd=tmp_path, max_updates=2)
+    run = profile([str(SCRIPTS / "pytest"), "-q"], RunOptions(backend="sim", max_updates=2), cwd=tmp_path)
     assert (counts(run), run.failure) == ({"test_reads": 1}, None)
 
 
@@ -113,13 +114,15 @@ LATE = """
 
 def test_a_fork_that_imports_torch_late_and_ignores_system_exit_ends_cleanly(tmp_path):
     write(tmp_path / "late.py", LATE)
-    run = profile([sys.executable, "late.py"], backend="sim", cwd=tmp_path, max_updates=3, timeout=300)
+    run = profile(
+        [sys.executable, "late.py"], RunOptions(backend="sim", max_updates=3, timeout=300), cwd=tmp_path
+    )
     assert (run.failure, run.steps, run.syncs) == (None, 3, 3)
 
 
 def test_an_old_python_is_told_so(tmp_path, capfd):
     write(tmp_path / "torch.py", "import sys; sys.version_info = (3, 10)")
-    assert profile([sys.executable, "-c", "import torch"], backend="sim", cwd=tmp_path).partial
+    assert profile([sys.executable, "-c", "import torch"], RunOptions(backend="sim"), cwd=tmp_path).partial
     assert "Python 3.11 or newer" in capfd.readouterr().err
 
 
@@ -149,7 +152,7 @@ DDP = """
 def test_the_ranks_of_torchrun_merge(tmp_path):
     write(tmp_path / "ddp.py", DDP)
     torchrun = [str(SCRIPTS / "torchrun"), "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    run = profile([*torchrun, "ddp.py"], backend="sim", cwd=tmp_path, max_updates=4, timeout=300)
+    run = profile([*torchrun, "ddp.py"], RunOptions(backend="sim", max_updates=4, timeout=300), cwd=tmp_path)
     assert (run.failure, run.steps, [rank.rank for rank in run.ranks]) == (None, 4, [0, 1])
     ranks = {site.function: site.ranks for site in run.sites}
     assert (ranks["on_every_rank"], ranks["on_rank_zero"]) == ({0: 4, 1: 4}, {0: 4})
@@ -165,7 +168,7 @@ def test_the_ranks_of_torchrun_merge(tmp_path):
 def test_a_failure_keeps_what_was_recorded_even_if_a_script_hides_it(tmp_path, ending, environment, failure):
     write(tmp_path / "fails.py", f"import os, sys, torch\ntorch.ones(1, device='cuda').item()\n{ending}")
     command = ["sh", "-c", '"$0" fails.py "$@"; true', sys.executable, "--token", "s3cr3t-value"]
-    run = profile(command, backend="sim", cwd=tmp_path, env=environment)
+    run = profile(command, RunOptions(backend="sim"), cwd=tmp_path, env=environment)
     assert (run.partial, run.syncs) == (True, 1)
     assert run.failure.startswith(failure)
 
@@ -176,7 +179,9 @@ def test_the_command_to_confirm_with_runs_on_another_machine():
 
 
 def test_a_program_that_never_imports_torch_is_no_clean_zero():
-    run = profile([sys.executable, "-c", "import sys; assert 'torch' not in sys.modules"], backend="sim")
+    run = profile(
+        [sys.executable, "-c", "import sys; assert 'torch' not in sys.modules"], RunOptions(backend="sim")
+    )
     assert (run.partial, run.used_device) == (False, False)
     assert "import torch" in run.notes[0]
 

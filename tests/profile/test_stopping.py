@@ -10,6 +10,7 @@ import time
 import psutil
 import pytest
 
+from syncbench._options import RunOptions
 from syncbench._profile import supervisor
 from syncbench._profile.program import profile
 from syncbench._record.store import load
@@ -88,7 +89,7 @@ def test_on_a_terminal_the_program_reads_it_and_gets_ctrl_c_once(tmp_path):
 
 def test_a_timeout_ends_a_program_that_ignores_sigterm(monkeypatch):
     monkeypatch.setattr(supervisor, "_GRACE_SECONDS", 0.2)
-    run = profile(["sh", "-c", "trap '' TERM; sleep 600"], backend="sim", timeout=0.3)
+    run = profile(["sh", "-c", "trap '' TERM; sleep 600"], RunOptions(backend="sim", timeout=0.3))
     assert (run.partial, run.failure) == (True, "the program was stopped by the timeout of 0.3 s")
 
 
@@ -97,7 +98,9 @@ def test_a_timeout_ends_a_program_that_ignores_sigterm(monkeypatch):
     [("exit 7", "the program exited with code 7"), ("kill -9 $$", "the program was killed by SIGKILL")],
 )
 def test_a_failing_program_takes_its_orphans_along(tmp_path, script, failure):
-    run = profile(["sh", "-c", f"sleep 600 & echo $! > pids; {script}"], backend="sim", cwd=tmp_path)
+    run = profile(
+        ["sh", "-c", f"sleep 600 & echo $! > pids; {script}"], RunOptions(backend="sim"), cwd=tmp_path
+    )
     assert (run.partial, run.failure) == (True, failure)
     deadline = time.monotonic() + 30
     while survivors(tmp_path) and time.monotonic() < deadline:

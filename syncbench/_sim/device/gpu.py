@@ -158,9 +158,9 @@ class Gpu:
         if self.races.is_watching:
             self.races.read(tensors_in(values), self.session)
 
-    def caution(self, text: str) -> None:
+    def caution(self, text: str, *, is_on_times: bool = False) -> None:
         """Say what the simulator cannot do: in the report, and once as a warning for those who read none."""
-        self.session.note(text)
+        self.session.note(text, is_on_times=is_on_times)
         if text not in self._warned:
             self._warned.add(text)
             # A filter that turns warnings into errors must not make the program fail only here.

@@ -57,10 +57,16 @@ def _as_cuda_assigns(tensor: Tensor, parts: tuple[Any, ...], value: Any) -> tupl
     indices = [
         part for part in parts if isinstance(part, Tensor) and (part.dim() or part.dtype is torch.bool)
     ]
-    if is_number and any(placement_of(index) != placement for index in indices):
-        # No fill takes indices from elsewhere, so the number is made a tensor in the target's place.
+    if is_number and indices and not _is_filled(indices, placement):
         value = Function(torch.full)(((), value), {"dtype": tensor.dtype, "device": as_device(placement)})
     return parts, value
+
+
+def _is_filled(indices: list[Tensor], placement: int) -> bool:
+    """Whether a fill takes the number. If not, torch makes it a tensor in the target's place."""
+    index, *others = indices
+    is_taken = index.dtype in (torch.bool, torch.uint8, torch.int64) and placement_of(index) == placement
+    return is_taken and not others
 
 
 def _is_scalar_beside(value: object, tensor: Tensor) -> bool:

@@ -135,7 +135,7 @@ class Event:
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if not (self.event_id and end_event.event_id):
             raise ValueError("Both events must be recorded before calculating elapsed time.")
-        gpu.caution(TIMES_NOTE)
+        gpu.caution(TIMES_NOTE, is_on_times=True)
         return (end_event._recorded_at - self._recorded_at) * 1000
 
 

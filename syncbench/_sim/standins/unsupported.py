@@ -89,7 +89,7 @@ def _start_profiler(start: Callable[..., None], profiler: Any, *args: Any, **kwa
     """The program's own profiler records the host alone, since there is no CUPTI to ask."""
     start(profiler, *args, **{**kwargs, "use_cpu": True})
     if profiler.enabled:
-        gpu.caution(TIMES_NOTE)
+        gpu.caution(TIMES_NOTE, is_on_times=True)
         if profiler.use_device == "cuda":
             profiler.profiler_kind = torch._C._profiler.ProfilerState.KINETO
             profiler.kineto_activities = {torch.profiler.ProfilerActivity.CPU}
