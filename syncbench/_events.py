@@ -8,6 +8,15 @@ from typing import Literal, get_args
 
 Source = Literal["cuda", "sim", "trace"]
 Kind = Literal["read", "shape", "error_check", "upload", "download", "explicit", "unknown"]
+RaceKind = Literal["download", "upload", "array_write", "stream_write", "stream_read"]
+"""What the later line of a race does, while the earlier line's work may be pending:
+
+- download: the host reads the target of a `non_blocking` download.
+- upload: the host writes the pinned source of a `non_blocking` upload.
+- array_write: it took the NumPy array through which such a source was changed, at a line that is not known.
+- stream_write: a stream uses a tensor that another one writes.
+- stream_read: a stream writes a tensor that another one reads.
+"""
 StepBasis = Literal["marked", "update", "module"]
 """What ends a step: an explicit mark, an optimizer update, or an outermost module call."""
 STEP_BASES: tuple[StepBasis, ...] = get_args(StepBasis)
@@ -99,6 +108,21 @@ class Wait(BaseEvent):
 
 
 @dataclass(slots=True, kw_only=True)
+class Stall(BaseEvent):
+    """A call that may hold the host inside the driver, though it is no sync.
+
+    Of kind "upload", it queues a copy of `nbytes` from pageable memory. "explicit" is `empty_cache()`.
+    """
+
+    sync: Sync
+    nbytes: int = 0
+
+
+LARGEST_QUIET_UPLOAD = 1 << 20
+"""The driver takes this many bytes of pageable memory at once, so a longer `non_blocking` upload stalls."""
+
+
+@dataclass(slots=True, kw_only=True)
 class EventRecord(BaseEvent):
     """A CUDA event marks the work queued on a stream so far."""
 
@@ -126,10 +150,13 @@ class StepEnd(BaseEvent):
 
 @dataclass(slots=True, kw_only=True)
 class EarlyRead(BaseEvent):
-    """The host read the target of a `non_blocking` download with no wait in between: a race."""
+    """A race, of any kind. Its fields are those of the result's `Race`."""
 
+    kind: RaceKind = "download"
     download: Location
     read: Location
+    download_caller: Location | None = None
+    read_caller: Location | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -140,4 +167,4 @@ class Note(BaseEvent):
     is_on_times: bool = False
 
 
-Event = Launch | Wait | EventRecord | StreamWait | StepBegin | StepEnd | EarlyRead | Note
+Event = Launch | Wait | Stall | EventRecord | StreamWait | StepBegin | StepEnd | EarlyRead | Note

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from syncbench._events import STEP_BASES, Location, SiteKey
+from syncbench._events import STEP_BASES, SiteKey
 from syncbench._record.result import PHASES, Race, Rank, Run, Site, total_blocked_us
 from syncbench._record.steps import LISTED_STEPS, LISTED_TRACE_STEPS
 
@@ -21,7 +21,12 @@ def as_rank(run: Run, rank: int) -> Run:
     """A run of one rank, saying which."""
     blocked_us = run.blocked_us if run.sites else None
     summary = Rank(rank=rank, steps=run.steps, syncs=run.syncs, blocked_us=blocked_us, times=run.times)
-    return replace(run, ranks=[summary], sites=[replace(s, ranks={rank: s.count}) for s in run.sites])
+    return _with_ranks(run, [summary], lambda site: {rank: site.count})
+
+
+def _with_ranks(run: Run, ranks: list[Rank], split: Callable[[Site], dict[int, int]]) -> Run:
+    sites, stalls = ([replace(site, ranks=split(site)) for site in each] for each in (run.sites, run.stalls))
+    return replace(run, ranks=ranks, sites=sites, stalls=stalls)
 
 
 def merge_ranks(runs: list[Run]) -> Run:
@@ -31,7 +36,7 @@ def merge_ranks(runs: list[Run]) -> Run:
     merged.steps = max(run.steps for run in runs)
     merged.ranks = sorted((rank for run in runs for rank in run.ranks), key=lambda rank: rank.rank)
     if [rank.rank for rank in merged.ranks] == [0]:
-        return replace(merged, ranks=[], sites=[replace(site, ranks={}) for site in merged.sites])
+        return _with_ranks(merged, [], lambda site: {})
     return merged
 
 
@@ -45,18 +50,13 @@ def merge_processes(runs: list[Run]) -> Run:
 
 
 def _merge(runs: list[Run], per_step: Callable[[Iterable[int]], int]) -> Run:
-    alike: defaultdict[SiteKey, list[Site]] = defaultdict(list)
-    races: Counter[tuple[Location, Location]] = Counter()
-    for run in runs:
-        for site in run.sites:
-            alike[site.key].append(site)
-        races.update({(race.download, race.read): race.count for race in run.races})
     return replace(
         runs[0],
-        sites=in_report_order(_merge_sites(sites, per_step) for sites in alike.values()),
+        sites=_merge_alike((site for run in runs for site in run.sites), per_step),
+        stalls=_merge_alike((stall for run in runs for stall in run.stalls), per_step),
         checks=[check for run in runs for check in run.checks],
         step_basis=next((run.step_basis for run in runs if run.step_basis), None),
-        races=[Race(download=download, read=read, count=count) for (download, read), count in races.items()],
+        races=add_up_races(race for run in runs for race in run.races),
         notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
         notes_on_times=list(dict.fromkeys(note for run in runs for note in run.notes_on_times)),
         used_device=any(run.used_device for run in runs),
@@ -65,12 +65,28 @@ def _merge(runs: list[Run], per_step: Callable[[Iterable[int]], int]) -> Run:
     )
 
 
+def add_up_races(races: Iterable[Race]) -> list[Race]:
+    totals: dict[object, Race] = {}
+    for race in races:
+        known = totals.get(race.key)
+        totals[race.key] = Race.of(race, race.count + known.count) if known else race
+    return list(totals.values())
+
+
+def _merge_alike(sites: Iterable[Site], per_step: Callable[[Iterable[int]], int]) -> list[Site]:
+    alike: defaultdict[SiteKey, list[Site]] = defaultdict(list)
+    for site in sites:
+        alike[site.key].append(site)
+    return in_report_order(_merge_sites(each, per_step) for each in alike.values())
+
+
 def _merge_sites(sites: list[Site], per_step: Callable[[Iterable[int]], int]) -> Site:
     phases = _add_up(site.phases for site in sites)
     return replace(
         sites[0],
         count=sum(site.count for site in sites),
         blocked_us=total_blocked_us(sites),
+        nbytes=max(filter(None, (site.nbytes for site in sites)), default=None),
         per_step=per_step(site.per_step for site in sites),
         phases={phase: phases[phase] for phase in PHASES if phase in phases},
         periodic_steps=sorted({step for site in sites for step in site.periodic_steps})[:LISTED_STEPS],

@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from syncbench._events import Kind, Location, SiteKey, Source, StepBasis
+from syncbench._events import EarlyRead, Kind, Location, RaceKind, SiteKey, Source, StepBasis
 
 FORMAT = 1
 
@@ -58,6 +58,8 @@ class Site(Record, kw_only=True):
     by_step: dict[int, int] = {}
     """Of a trace: the count in each step, by the trace's own step numbers. Only the first 100 are kept."""
     saving: Saving | None = None
+    nbytes: int | None = None
+    """Of a stalled upload: the size of the largest."""
 
     @property
     def key(self) -> SiteKey:
@@ -98,11 +100,32 @@ class Check(Record, kw_only=True):
 
 
 class Race(Record, kw_only=True):
-    """A `non_blocking` download that was read too early."""
+    """Two uses of the same memory that no wait puts in order. The fields are named for the first kind."""
 
     download: Location
+    """The earlier line, whose work may still be pending."""
     read: Location
+    """The later line."""
     count: int
+    kind: RaceKind = "download"
+    download_caller: Location | None = None
+    """The user's own line, where `download` is in a library."""
+    read_caller: Location | None = None
+
+    @classmethod
+    def of(cls, race: "EarlyRead | Race", count: int) -> "Race":
+        return cls(
+            download=race.download,
+            read=race.read,
+            count=count,
+            kind=race.kind,
+            download_caller=race.download_caller,
+            read_caller=race.read_caller,
+        )
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.kind, self.download, self.read, self.download_caller, self.read_caller
 
 
 class Loop(Record, kw_only=True):
@@ -242,6 +265,9 @@ class Run(Record, kw_only=True):
     ranks: list[Rank] = []
     """Empty when the run has one rank. Otherwise counts are summed over these, and steps are not."""
     races: list[Race] = []
+    stalls: list[Site] = []
+    """Calls that may hold the host though they are no syncs, so they are in no count. Of kind "upload": large
+    `non_blocking` uploads from pageable memory. Of kind "explicit": `empty_cache()`."""
     times: Times | None = None
     saving: Saving | None = None
     """For removing every site at once."""

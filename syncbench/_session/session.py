@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from syncbench._errors import ForbiddenSyncError
-from syncbench._events import Event, Kind, Note, Sync, Wait
+from syncbench._events import Event, Kind, Note, Stall, Sync, Wait
 from syncbench._options import DEFAULT_OPTIONS, RunOptions
 from syncbench._session.sites import Locator, Place
 
@@ -90,6 +90,13 @@ class Session:
         self.emit(Wait(sync=sync, stream=stream, scope=scope, event=event, nbytes=nbytes))
         if rules.forbidden:
             raise ForbiddenSyncError(_describe(sync))
+
+    def stall(self, kind: Kind, op: str, *, stream: int = 0, nbytes: int = 0) -> None:
+        """Report a stall at the current line."""
+        if self._listeners:
+            place = self.locator.here()
+            sync = Sync(kind, op, place.site, place.caller, place.stack, allowed=rules.allowed)
+            self.emit(Stall(sync=sync, stream=stream, nbytes=nbytes))
 
 
 def _describe(sync: Sync) -> str:
