@@ -1,98 +1,194 @@
-"""Finding reads of a `non_blocking` download that no wait has finished.
+"""Finding races: two uses of the same bytes, at least one a write, that no wait puts in order.
 
-Downloads are numbered in the order in which they are queued. A stream or an event knows, for each
-stream, the last download that lies before it: a vector clock. A wait on it finishes all of those.
+The simulator does all work at once, so its values never show a race. But each storage remembers how
+the streams last used it, and each new use, by a stream or by the host, is held against those.
 """
 
-import itertools
+import contextlib
+import sys
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from syncbench._events import EarlyRead
-from syncbench._session.session import Session
-from syncbench._session.sites import Place
+from syncbench._events import EarlyRead, RaceKind
+from syncbench._session.session import Session, rules
+from syncbench._session.sites import RawStack
+from syncbench._sim.device.lent_memory import LentMemory
+from syncbench._sim.device.placement import is_pinned
+from syncbench._sim.device.regions import Region
+from syncbench._sim.device.stream_order import Clock, StreamOrder, next_number
 from syncbench._sim.private.internals import storage_of
 
-Clock = Mapping[int, int]
+_MOST_USES = 256
+"""Kept for one storage and stream. A loop that walks through a large buffer makes a new one each time."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Region:
-    """The bytes of a storage from a tensor's first element to its last."""
+class Use(NamedTuple):
+    region: Region
+    writes: bool
+    is_indexed: bool = False
+    """It touches only the elements that some indices pick, and we do not follow which."""
 
-    start: int
-    stop: int
-
-    @classmethod
-    def of(cls, tensor: torch.Tensor) -> "_Region":
-        span = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-        first = int(tensor.storage_offset())
-        return cls(first * tensor.element_size(), (first + span + 1) * tensor.element_size())
-
-    def overlaps(self, other: "_Region") -> bool:
-        return self.start < other.stop and other.start < self.stop
+    def conflicts_with(self, other: "Use") -> bool:
+        """Whether the two are sure to touch the same bytes, with one of them writing."""
+        if not (self.writes or other.writes) or (self.is_indexed and other.is_indexed):
+            return False
+        if self.is_indexed:
+            return other.region.covers(self.region)
+        return self.region.covers(other.region) if other.is_indexed else self.region.overlaps(other.region)
 
 
-@dataclass(frozen=True, slots=True)
-class _Download:
-    stream: int
+class _Work(NamedTuple):
     number: int
-    place: Place
+    stack: RawStack
+
+
+Touch = tuple[Any, Use]
+"""A storage, and a use of it."""
+History = weakref.WeakKeyDictionary[Any, dict[int, dict[Use, _Work]]]
+"""By storage and stream, the latest work that made each use, the oldest first."""
+
+
+def touch_of(tensor: Tensor, *, writes: bool, is_indexed: bool = False) -> Touch | None:
+    """None for a tensor with no bytes of its own."""
+    if tensor.layout is not torch.strided or tensor.is_nested or not tensor.numel():
+        return None
+    try:
+        return storage_of(tensor), Use(Region.of(tensor), writes, is_indexed)
+    except RuntimeError:  # a wrapper of torch.func, which has no storage
+        return None
 
 
 class RaceDetector:
-    def __init__(self) -> None:
-        self.in_flight: weakref.WeakKeyDictionary[object, dict[_Region, _Download]]
-        self.in_flight = weakref.WeakKeyDictionary()
+    def __init__(self, session: Session) -> None:
+        self.order = StreamOrder()
+        self.lent = LentMemory()
         self.is_watching = False
-        """Whether any download may be unfinished. Cheap enough to ask for each operator on the host."""
-        self._clocks: dict[int, Clock] = {}
-        self._numbers = itertools.count(1)
-        self._lock = threading.Lock()
-
-    def clock(self, stream: int) -> Clock:
-        return self._clocks.get(stream, {})
-
-    def order_after(self, stream: int, other: Clock) -> None:
-        if other:
-            own = self.clock(stream)
-            self._clocks[stream] = {key: max(own.get(key, 0), other.get(key, 0)) for key in {*own, *other}}
-
-    def started(self, target: torch.Tensor, stream: int, place: Place) -> None:
-        with self._lock:
-            download = _Download(stream, next(self._numbers), place)
-            self.order_after(stream, {stream: download.number})
-            self.in_flight.setdefault(storage_of(target), {})[_Region.of(target)] = download
-            self.is_watching = True
+        """Whether a copy to or from pinned memory may be pending. Cheap to ask for each host operator."""
+        self._session = session
+        self._history: History = weakref.WeakKeyDictionary()
+        self._last_transfers: dict[int, int] = {}
+        self._lock = threading.RLock()
 
     def finished(self, clock: Clock | None) -> None:
-        """The host has waited for all that lies before `clock`, or with None for the whole device."""
+        """The host has waited for all that lies behind `clock`, or with None for the whole device."""
+        if rules.unobserved:  # the program would not have waited here
+            return
         with self._lock:
-            for storage, downloads in list(self.in_flight.items()):
-                for region, download in list(downloads.items()):
-                    if clock is None or download.number <= clock.get(download.stream, 0):
-                        del downloads[region]
-                if not downloads:
-                    del self.in_flight[storage]
-            self.is_watching = bool(self.in_flight)
+            self.order.finish(clock)
+            if self.is_watching:
+                over = self.order.known_over
+                self.is_watching = any(last > over(stream) for stream, last in self._last_transfers.items())
+                for pair in self.lent.changed(lambda _, __, upload: upload.number < over(upload.stream)):
+                    self._report("array_write", *pair)
 
-    def read(self, tensors: Iterable[torch.Tensor], session: Session) -> None:
+    def stream_uses(
+        self, touches: Iterable[Touch], stream: int, number: int, history: History | None = None
+    ) -> None:
+        """The work with that number is queued on a stream. A graph's capture has a `history` of its own."""
+        if rules.unobserved:
+            return
+        history = self._history if history is None else history
+        work = _Work(number, self._here())
+        races: dict[RawStack, RaceKind] = {}
+        with self._lock:
+            for storage, use in touches:
+                by_stream = history.setdefault(storage, {})
+                for earlier_use, earlier in self._unordered(by_stream, use, stream):
+                    races.setdefault(earlier.stack, "stream_write" if earlier_use.writes else "stream_read")
+                uses = by_stream.setdefault(stream, {})
+                uses.pop(use, None)
+                uses[use] = work
+                if len(uses) > _MOST_USES:
+                    del uses[next(iter(uses))]
+        for stack, kind in races.items():
+            self._report(kind, stack, work.stack)
+
+    def transfer(self, pinned: Tensor, stream: int, *, is_download: bool) -> None:
+        """A stream copies straight to or from a pinned tensor."""
+        if rules.unobserved or not (touch := self._host_touch(pinned, writes=is_download)):
+            return
+        storage, (region, _, _) = touch
+        with self._lock:
+            number = self._last_transfers[stream] = next_number()
+            self.is_watching = True
+            self.stream_uses((touch,), stream, number)
+            if is_download:
+                self.lent.written(storage, region)
+            elif self.lent:
+                for pair in self.lent.changed(lambda lent, sent, _: lent is storage and sent == region):
+                    self._report("array_write", *pair)
+                self.lent.uploading(storage, region, stream, number, self._here())
+
+    def host_uses(self, tensors: Iterable[Tensor], *, writes: bool, is_indexed: bool = False) -> None:
         for tensor in tensors:
-            if tensor.layout != torch.strided or tensor.is_nested or not tensor.numel():
-                continue
-            try:
-                downloads = self.in_flight.get(storage_of(tensor), {})
-            except RuntimeError:  # a wrapper of torch.func, which has no storage
-                continue
-            for region, download in list(downloads.items()):
-                if region.overlaps(_Region.of(tensor)):
-                    self._report(download.place, session)
+            if touch := self._host_touch(tensor, writes=writes, is_indexed=is_indexed):
+                self.host_touches(*touch)
 
-    def _report(self, download: Place, session: Session) -> None:
-        read = session.locator.here()
-        if download.site and read.site:
-            session.emit(EarlyRead(download=download.site, read=read.site))
+    def host_touches(self, storage: Any, use: Use) -> None:
+        if (by_stream := self._history.get(storage)) is None:
+            return
+        with self._lock:
+            races = {earlier.stack for _, earlier in self._unordered(by_stream, use, None)}
+            if use.writes:
+                self.lent.written(storage, use.region)
+        for stack in races:
+            self._report("upload" if use.writes else "download", stack, self._here())
+
+    def forget(self, storage: Any) -> None:
+        """The storage has new memory, which no earlier work knows of."""
+        self._history.pop(storage, None)
+
+    def is_pinned(self, tensor: Tensor) -> bool:
+        return is_pinned(tensor) or self._home_of(tensor) is not None
+
+    def _host_touch(self, tensor: Tensor, *, writes: bool, is_indexed: bool = False) -> Touch | None:
+        """None unless the tensor is pinned, since no other host memory is used behind the host's back."""
+        if is_pinned(tensor):
+            return touch_of(tensor, writes=writes, is_indexed=is_indexed)
+        if home := self._home_of(tensor):
+            return home[0], Use(Region.of(tensor).shifted(home[1]), writes, is_indexed)
+        return None
+
+    def _home_of(self, tensor: Tensor) -> tuple[Any, int] | None:
+        """`torch.from_numpy` gives lent memory a second storage. This finds the first, and the offset."""
+        if self.lent and not tensor.is_meta and (touch := touch_of(tensor, writes=False)):
+            with contextlib.suppress(RuntimeError):  # a wrapper subclass has no address
+                return self.lent.find(touch[0].data_ptr())
+        return None
+
+    def _unordered(
+        self, by_stream: dict[int, dict[Use, _Work]], use: Use, stream: int | None
+    ) -> Iterator[tuple[Use, _Work]]:
+        """Of each other stream, the latest work that conflicts with a use by `stream`, or by the host."""
+        for other, uses in by_stream.items():
+            if other == stream:
+                continue
+            over = self.order.known_over(other, stream)
+            for earlier, work in reversed(uses.items()):
+                if work.number < over:
+                    break
+                # The host may clear a buffer whose download it has given up on. Reading that is the race.
+                if earlier.conflicts_with(use) and not (stream is None and use.writes and earlier.writes):
+                    yield earlier, work
+                    break
+
+    def _here(self) -> RawStack:
+        return self._session.locator.raw_stack(sys._getframe(2))
+
+    def _report(self, kind: RaceKind, earlier_stack: RawStack, later_stack: RawStack) -> None:
+        earlier, later = map(self._session.locator.resolve, (earlier_stack, later_stack))
+        if earlier.site and later.site:
+            self._session.emit(
+                EarlyRead(
+                    kind=kind,
+                    download=earlier.site,
+                    read=later.site,
+                    download_caller=None if earlier.caller == earlier.site else earlier.caller,
+                    read_caller=None if later.caller == later.site else later.caller,
+                )
+            )

@@ -9,7 +9,7 @@ import torch
 from syncbench._events import EventRecord, StreamWait
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST
-from syncbench._sim.device.races import Clock
+from syncbench._sim.device.stream_order import Clock
 
 TIMES_NOTE = (
     "Times that the program measures or prints are those of the CPU under the simulator, not GPU times."
@@ -43,6 +43,8 @@ class Stream(_HostStream):
         self.device = torch.device("cuda", self.device_index)
         self.stream_id = identity["stream_id"] if "stream_id" in identity else next(_stream_ids)
         self.cuda_stream = self.stream_id
+        if self.stream_id:
+            gpu.watch_streams()
         self.priority = priority
         self._entered: list[torch.cuda.StreamContext] = []
 
@@ -62,14 +64,16 @@ class Stream(_HostStream):
         self.wait_event(stream.record_event())
 
     def query(self) -> bool:
-        gpu.races.finished(gpu.races.clock(self.stream_id))
+        if gpu.capture:
+            gpu.capture.check_wait("stream", self.stream_id)
+        gpu.races.finished(gpu.races.order.clock(self.stream_id))
         return True
 
     def synchronize(self) -> None:
         gpu.synchronize_stream(self.stream_id)
 
     def is_capturing(self) -> bool:
-        return False
+        return gpu.is_capturing(self.stream_id)
 
     def __enter__(self) -> Self:
         self._entered.append(torch.cuda.stream(self))  # type: ignore[arg-type]
@@ -110,18 +114,24 @@ class Event:
         stream = stream or torch.cuda.current_stream()
         self.device = stream.device
         self.cuda_event = self.event_id = self.event_id or next(_event_ids)
-        self._clock = gpu.races.clock(stream.stream_id)
+        self._clock = gpu.races.order.clock(stream.stream_id)
         self._recorded_at = time.perf_counter()
-        if gpu.session.wants_launches:
+        if gpu.capture:
+            gpu.capture.record_event(self.event_id, stream.stream_id)
+        if gpu.session.wants_launches and not gpu.is_capturing(stream.stream_id):
             gpu.session.emit(EventRecord(event=self.event_id, stream=stream.stream_id))
 
     def wait(self, stream: Any = None) -> None:
         stream_id = stream.stream_id if stream else gpu.stream
-        gpu.races.order_after(stream_id, self._clock)
-        if self.event_id and gpu.session.wants_launches:
+        gpu.races.order.hold(stream_id, self._clock)
+        if gpu.capture:
+            gpu.capture.wait_for_event(self.event_id, stream_id)
+        if self.event_id and gpu.session.wants_launches and not gpu.is_capturing(stream_id):
             gpu.session.emit(StreamWait(event=self.event_id, stream=stream_id))
 
     def query(self) -> bool:
+        if gpu.capture and self.event_id:
+            gpu.capture.check_wait("event", event=self.event_id)
         gpu.races.finished(self._clock)
         return True
 
@@ -154,6 +164,9 @@ class _AnyStream(type):
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, _HostStream)
 
+    def __subclasscheck__(cls, other: type) -> bool:
+        return other is cls or issubclass(other, _HostStream)
+
 
 class _AnyEvent(type):
     def __call__(cls, device: Any = None, **options: bool) -> Any:
@@ -161,6 +174,9 @@ class _AnyEvent(type):
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, (_HostEvent, Event))
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return other is cls or issubclass(other, (_HostEvent, Event))
 
 
 class AnyStream(metaclass=_AnyStream):

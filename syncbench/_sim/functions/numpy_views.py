@@ -1,0 +1,149 @@
+"""NumPy arrays of pinned tensors, which tell the race detector when they are read or written."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from torch import Tensor
+
+from syncbench._sim.device.gpu import gpu
+from syncbench._sim.device.races import Use
+from syncbench._sim.device.regions import Region
+from syncbench._sim.private.internals import storage_of
+
+_METHODS = """
+    __bool__ __complex__ __contains__ __copy__ __deepcopy__ __float__ __format__ __index__ __int__ __reduce__
+    __reduce_ex__ __repr__ __str__ all any argmax argmin argpartition argsort astype choose clip compress
+    conj copy cumprod cumsum dot dump dumps fill flatten item max mean min nonzero partition prod put ravel
+    repeat reshape round searchsorted sort std sum take tobytes tofile tolist trace var
+"""
+_WRITE_FIRST = frozenset({"copyto", "ndarray.fill", "ndarray.partition", "ndarray.sort"})
+_WRITE_SOME_OF_FIRST = frozenset(
+    {"fill_diagonal", "ndarray.put", "place", "put", "put_along_axis", "putmask"}
+)
+_READ_SOME_OF_FIRST = frozenset({"ndarray.take", "take", "take_along_axis"})
+_READ_NOTHING = frozenset(
+    {"can_cast", "empty_like", "full_like", "iscomplexobj", "isrealobj", "may_share_memory", "ndim"}
+    | {"ones_like", "result_type", "shape", "shares_memory", "size", "zeros_like"}
+)
+
+
+def watched(array: Any, pinned: Tensor) -> Any:
+    """`array`, which `pinned.numpy()` gave, as one that is watched. So are its views, but not its copies."""
+    gpu.races.lent.lend(storage_of(pinned), gpu.session.locator.raw_stack(sys._getframe(1)))
+    return array.view(_watching_subclass(type(array)))
+
+
+def report_read(value: object) -> None:
+    """For a function of torch that copies an array without asking it."""
+    if isinstance(value, _Watching):
+        _report(value, writes=False)
+
+
+class _Watching:
+    """Mixed into `numpy.ndarray`, which is not imported here: a program may run without NumPy."""
+
+    plain_type: Any
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return _run(getattr(ufunc, method), "put" if method == "at" else "", args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _run(function, function.__name__, args, kwargs)
+
+    def __getitem__(self, index: Any) -> Any:
+        result = _plain(self)[_plain(index)]
+        if _is_view_of(result, self):
+            return result.view(type(self))
+        _report_part(self, index, writes=False)
+        return result
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _plain(self)[_plain(index)] = _plain(value)
+        report_read(value)
+        _report_part(self, index, writes=True)
+
+
+@functools.cache
+def _watching_subclass(ndarray: type) -> type:
+    def method(name: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: _run(getattr(ndarray, name), f"ndarray.{name}", args, kwargs)
+
+    methods = {name: method(name) for name in _METHODS.split()}
+    return type("ndarray", (_Watching, ndarray), {"plain_type": ndarray, **methods})
+
+
+def _run(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    result = function(*_plain(args), **{key: _plain(value) for key, value in kwargs.items()})
+    if name in _READ_NOTHING:
+        return result
+    first, out = args[0] if args else None, kwargs.get("out")
+    if isinstance(first, _Watching) and out is None and _is_view_of(result, first):
+        return _as_type(result, type(first))
+    for array in _watched_in((*args, *(value for value in kwargs.values() if value is not out))):
+        writes = array is first and (name in _WRITE_FIRST or name in _WRITE_SOME_OF_FIRST)
+        is_indexed = array is first and (name in _WRITE_SOME_OF_FIRST or name in _READ_SOME_OF_FIRST)
+        _report(array, writes=writes, is_indexed=is_indexed)
+    for array in _watched_in((out,)):
+        _report(array, writes=True, is_indexed="where" in kwargs)
+        if _is_view_of(result, array) and not isinstance(result, (list, tuple)):
+            result = array  # or `array += 1` would leave a plain one
+    return result
+
+
+def _report_part(array: Any, index: Any, *, writes: bool) -> None:
+    if not gpu.races.is_watching:
+        return
+    parts = index if isinstance(index, tuple) else (index,)
+    for part in parts:
+        report_read(part)
+    # With an ellipsis, even a single element comes as a view, and so with its address.
+    chosen = _plain(array)[_plain(parts if any(part is ... for part in parts) else (*parts, ...))]
+    if _is_view_of(chosen, array):
+        _report(chosen, writes=writes)
+    elif chosen.size:
+        _report(array, writes=writes, is_indexed=True)
+
+
+def _report(array: Any, *, writes: bool, is_indexed: bool = False) -> None:
+    races = gpu.races
+    if races.is_watching and array.size and (home := races.lent.find(_address(array))):
+        storage, offset = home
+        region = Region.strided(offset, array.itemsize, array.shape, array.strides)
+        races.host_touches(storage, Use(region, writes, is_indexed))
+
+
+def _address(array: Any) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _is_view_of(result: Any, array: Any) -> bool:
+    if isinstance(result, (list, tuple)):
+        return bool(result) and all(_is_view_of(part, array) for part in result)
+    if not isinstance(result, array.plain_type):
+        return False
+    whole = Region.strided(_address(array), array.itemsize, array.shape, array.strides)
+    return whole.start <= _address(result) < whole.stop
+
+
+def _as_type(result: Any, cls: type) -> Any:
+    return (
+        type(result)(part.view(cls) for part in result)
+        if isinstance(result, (list, tuple))
+        else result.view(cls)
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, _Watching):
+        return value.plain_type.view(value, value.plain_type)
+    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
+
+
+def _watched_in(values: Iterable[object]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, _Watching):
+            yield value
+        elif isinstance(value, (list, tuple)):
+            yield from _watched_in(value)

@@ -1,0 +1,157 @@
+"""A CUDA graph as a tape of operators.
+
+A capture has to run its operators, since the program needs their results' shapes. So it saves the memory
+that they write, and puts it back at its end. A replay runs the tape, and copies each result to where the
+capture's was. Whatever was no tensor on the device, such as a learning rate, stays as it was captured.
+"""
+
+import copy
+import functools
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from syncbench._sim.device import generators
+from syncbench._sim.device.call_context import CallContext, thread
+from syncbench._sim.device.capture import Capture
+from syncbench._sim.device.gpu import gpu
+from syncbench._sim.device.placement import HOST, on_device, placement_of, tensors_in
+from syncbench._sim.device.races import Touch, Use
+from syncbench._sim.device.stream_order import Clock, next_number
+from syncbench._sim.private.internals import storage_of
+from syncbench._sim.private.raw import below_everything
+
+_results: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The storages that captures have filled with NaN."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Node:
+    run: Callable[[], object]
+    context: CallContext
+    results: Sequence[tuple[int, Tensor]]
+    """Where each new tensor goes, by its position among those that `run` returns."""
+
+
+@dataclass(slots=True)
+class Tape:
+    nodes: list[_Node] = field(default_factory=list)
+    touches: dict[tuple[int, Use], Touch] = field(default_factory=dict)
+    last_replay: Clock = field(default_factory=dict)
+
+    def replay(self) -> None:
+        stream, order = gpu.stream, gpu.races.order
+        order.hold(stream, self.last_replay)  # CUDA runs the launches of one graph one after another
+        gpu.races.stream_uses(self.touches.values(), stream, next_number())
+        gpu.uses += 1
+        outer = thread.call
+        try:
+            with below_everything():
+                for node in self.nodes:
+                    thread.call = node.context
+                    results = list(tensors_in((node.run(),)))
+                    for position, captured in node.results:
+                        captured.copy_(results[position])
+        finally:
+            thread.call = outer
+        self.last_replay = order.clock(stream)
+
+
+class Recording(Capture):
+    """A capture in progress, with what it takes to undo its work."""
+
+    def __init__(self, error_mode: str) -> None:
+        super().__init__(gpu.session, gpu.stream, error_mode)
+        self.tape = Tape()
+        self._last_work: dict[int, int] = {}
+        self._made: dict[int, Tensor] = {}
+        self._saved: dict[int, tuple[Tensor, Tensor]] = {}
+        in_use = (generators.defaults[gpu.selection.device], *generators.all_on_device())
+        self._offsets = {generator: generator.get_offset() for generator in in_use}
+
+    def save(self, tensors: Iterable[Tensor]) -> None:
+        """Call before work that may write them."""
+        with below_everything():
+            for tensor in tensors:
+                if tensor.layout is torch.strided:
+                    storage = storage_of(tensor)
+                    if id(storage) not in self._made and id(storage) not in self._saved:
+                        whole = _all_of(storage, torch.uint8)
+                        self._saved[id(storage)] = whole, whole.clone()
+
+    def hide_nans(self, tensors: Iterable[Tensor]) -> None:
+        """Call before work that reads them. An earlier capture's NaN would fail a check, as multinomial's."""
+        for tensor in tensors:
+            if (
+                tensor.layout is torch.strided
+                and tensor.is_floating_point()
+                and storage_of(tensor) in _results
+            ):
+                self.save((tensor,))
+                with below_everything():
+                    _all_of(storage_of(tensor), tensor.dtype).nan_to_num_(1)
+
+    def add_operator(
+        self,
+        run: Callable[[Sequence[Any], dict[str, Any]], object],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        results: Iterable[tuple[int, Tensor]],
+        *,
+        is_copy: bool,
+    ) -> None:
+        with below_everything():
+            args = _frozen(args, is_copy)
+            kwargs = {name: _frozen(value, is_copy) for name, value in kwargs.items()}
+            kept = [(position, tensor.detach()) for position, tensor in results]
+        context = copy.copy(thread.call)
+        if context.ambient is None:  # the backward pass told a factory its place, and will be over by then
+            context.ambient = max((placement_of(tensor) for _, tensor in kept), default=HOST)
+        self._made |= {id(storage_of(new)): new for _, new in kept if new.layout is torch.strided}
+        self._add(_Node(functools.partial(_call, run, args, kwargs), context, kept))
+
+    def add_opaque(self, run: Callable[[], object]) -> None:
+        self._add(_Node(run, CallContext(), ()))
+
+    def _add(self, node: _Node) -> None:
+        self.tape.nodes.append(node)
+        self._last_work[gpu.stream] = next_number()
+
+    def add_touches(self, touches: Iterable[Touch]) -> None:
+        self.tape.touches |= {(id(storage), use): (storage, use) for storage, use in touches}
+
+    def has_unjoined_work(self) -> bool:
+        over = functools.partial(gpu.races.order.known_over, seen_from=self.origin)
+        return any(last > over(stream) for stream, last in self._last_work.items() if stream != self.origin)
+
+    def undo(self) -> None:
+        for generator in generators.all_on_device():
+            generator.set_offset(self._offsets.get(generator, 0))
+        with below_everything():
+            for whole, before in self._saved.values():
+                if storage_of(whole).nbytes() >= before.numel():
+                    whole.copy_(before)
+            # Nothing has been computed yet. Whole numbers may serve another capture as indices, so they stay.
+            for tensor in self._made.values():
+                if tensor.is_floating_point() and tensor.element_size() > 1:
+                    _all_of(storage_of(tensor), tensor.dtype).fill_(torch.nan)
+                    _results.add(storage_of(tensor))
+
+
+def _call(run: Callable[..., object], args: Sequence[Any], kwargs: dict[str, Any]) -> object:
+    return run(args, dict(kwargs))  # a kernel may change them
+
+
+def _frozen(value: Any, is_copy: bool) -> Any:
+    """A kernel keeps an address and a shape, whatever becomes of the tensor. A host scalar goes by value."""
+    if isinstance(value, Tensor):
+        return value.detach() if is_copy or on_device(value) else value.clone()
+    return type(value)(_frozen(item, is_copy) for item in value) if type(value) in (list, tuple) else value
+
+
+def _all_of(storage: Any, dtype: torch.dtype) -> Tensor:
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage)

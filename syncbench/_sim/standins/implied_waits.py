@@ -1,0 +1,86 @@
+"""Order between streams that torch brings about in C++, where the CPU's code has no streams to order."""
+
+import bisect
+import operator
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from syncbench._sim.device.gpu import gpu
+from syncbench._sim.operators.watching import await_collectives
+from syncbench._sim.private.internals import ENGINE_ENTRY, next_node_number, node_number
+from syncbench._sim.private.patching import Patches
+
+_MOST_SWITCHES = 10_000
+
+
+class _ForwardStreams(threading.local):
+    """Which stream was current as each node of autograd was made. Each thread numbers its own nodes."""
+
+    def __init__(self) -> None:
+        self._switches: deque[tuple[int, int]] = deque([(0, 0)], maxlen=_MOST_SWITCHES)
+
+    def switch(self, set_stream: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        set_stream(*args, **kwargs)
+        if gpu.stream:
+            gpu.watch_streams()  # it may have been made before the backend started
+        number, switches = next_node_number(), self._switches
+        if switches[-1][0] == number:
+            switches.pop()
+        if not switches or switches[-1][1] != gpu.stream:
+            switches.append((number, gpu.stream))
+
+    def behind(self, roots: Iterable[Any]) -> set[int]:
+        if len(self._switches) == 1:
+            return {self._switches[0][1]}
+        switches, streams, seen = list(self._switches), set(), set()
+        pending = [root.grad_fn if isinstance(root, torch.Tensor) else root.node for root in roots]
+        while pending:
+            node = pending.pop()
+            if node is not None and node not in seen:
+                seen.add(node)
+                after = bisect.bisect(switches, node_number(node), key=operator.itemgetter(0))
+                streams.add(switches[max(after - 1, 0)][1])
+                pending += [parent for parent, _ in node.next_functions]
+        return streams
+
+    def run_backward(self, run: Callable[..., Any], roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        """On a GPU each node runs on its forward's stream, and the engine adds the waits that this needs.
+
+        Here all run on the caller's stream, so it is joined with those streams before and after.
+        """
+        if not gpu.watches_streams:
+            return run(roots, *args, **kwargs)
+        streams = {gpu.stream, *self.behind(roots)}
+        gpu.races.order.join(streams)
+        try:
+            return run(roots, *args, **kwargs)
+        finally:
+            gpu.races.order.join(streams)
+
+
+def _awaiting_collectives(wait: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    result = wait(*args, **kwargs)
+    await_collectives()
+    return result
+
+
+def _resize(resize: Callable[..., Any], storage: torch.UntypedStorage, size: int) -> Any:
+    """FSDP frees and allocates its parameters like this. The allocator keeps old and new memory apart."""
+    if size != storage.nbytes():
+        gpu.races.forget(storage)
+    return resize(storage, size)
+
+
+def install(patches: Patches) -> None:
+    forward_streams = _ForwardStreams()
+    patches.wrap(torch._C, "_cuda_setStream", forward_streams.switch)
+    patches.wrap(torch.autograd, ENGINE_ENTRY, forward_streams.run_backward)
+    patches.wrap(torch.UntypedStorage, "resize_", _resize)
+    if dist.is_available():
+        patches.wrap(dist.Work, "wait", _awaiting_collectives)
+        patches.wrap(torch._C.Future, "wait", _awaiting_collectives)
