@@ -111,7 +111,8 @@ class Wait(BaseEvent):
 class Stall(BaseEvent):
     """A call that may hold the host inside the driver, though it is no sync.
 
-    Of kind "upload", it queues a copy of `nbytes` from pageable memory. "explicit" is `empty_cache()`.
+    Of kind "upload", it is a copy of `nbytes`, which is a `Launch` as well.
+    Of kind "explicit", it is `empty_cache()`.
     """
 
     sync: Sync

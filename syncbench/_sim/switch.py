@@ -21,6 +21,8 @@ from syncbench._sim.private.patching import Patches
 from syncbench._sim.standins import (
     cpp_boundary,
     distributed,
+    graphs,
+    implied_waits,
     libraries,
     storages,
     torch_cuda,
@@ -48,6 +50,8 @@ def switched_on(session: Session, release: Release) -> Iterator[None]:
             libraries,
             unsupported,
             storages,
+            graphs,
+            implied_waits,
         ):
             part.install(patches)
         undo.enter_context(threads.following_new_threads())

@@ -110,6 +110,10 @@ class DefaultGenerators(dict[int, DeviceGenerator]):
 defaults = DefaultGenerators()
 
 
+def all_on_device() -> list[DeviceGenerator]:
+    return list(_by_identity.values())
+
+
 def for_draw(given: torch.Generator | None, placement: int) -> torch.Generator | None:
     """The generator for an operator to draw from. Refuses one from the wrong place."""
     if given is None:

@@ -5,15 +5,16 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NoReturn
 
 import torch
 
 from syncbench._events import Kind, Launch
-from syncbench._session.session import Session
+from syncbench._session.session import Session, rules
 from syncbench._sim.device import forward_lines
 from syncbench._sim.device.call_context import thread
+from syncbench._sim.device.capture import Capture
 from syncbench._sim.device.placement import HOST, tensors_in
 from syncbench._sim.device.races import RaceDetector
 from syncbench._sim.private.internals import running_node
@@ -38,6 +39,10 @@ class Gpu:
         self.uses = 0
         """Grows whenever the program puts data or work on the device."""
         self._warned: set[str] = set()
+        self.watches_streams = False
+        """Whether the program has a second stream, so that each operator has to be watched."""
+        self.on_watch_change: list[Callable[[], None]] = []
+        """Each is called once."""
         self._reset(self._idle_session)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._notice_fork)
@@ -46,7 +51,9 @@ class Gpu:
         self.session = session
         self.is_on = session is not self._idle_session
         self.selection = _Selection()
-        self.races = RaceDetector()
+        self.races = RaceDetector(session)
+        self.capture: Capture | None = None
+        self.watch_streams(False)
         self.sync_debug_mode = 0
         self.is_in_bad_fork = False
         self._uses_at_start = self.uses
@@ -67,6 +74,18 @@ class Gpu:
         selection = self.selection
         return selection.streams.get(selection.device, 0)
 
+    def watch_streams(self, is_wanted: bool = True) -> None:
+        if self.watches_streams != (is_wanted := is_wanted and self.is_on):
+            self.watches_streams = is_wanted
+            while self.on_watch_change:
+                self.on_watch_change.pop()()
+
+    def is_capturing(self, stream: int | None = None) -> bool:
+        """Whether work on that stream, or on the current one, goes into a graph."""
+        if self.capture is None or rules.unobserved:
+            return False
+        return (self.stream if stream is None else stream) in self.capture.streams
+
     def placement_named(self, device: Any) -> int:
         """The placement that a `device=` argument means. HOST for all that is not CUDA, such as "meta"."""
         if isinstance(device, (str, bytes)):
@@ -86,7 +105,7 @@ class Gpu:
         return int(device)
 
     def launch(self, name: str, **size: Any) -> None:
-        if self.session.wants_launches:
+        if self.session.wants_launches and not self.is_capturing():
             self.session.emit(Launch(name=name, stream=self.stream, **size))
 
     def wait(self, kind: Kind, op: str, *, nbytes: int = 0) -> None:
@@ -103,7 +122,7 @@ class Gpu:
         # A copy to pageable memory with a stream wait right behind it is how x.cpu() works: one wait.
         if self.selection.uses_at_pageable_download == self.uses:
             self.selection.uses_at_pageable_download = -1
-            self.races.finished(self.races.clock(stream))
+            self.races.finished(self.races.order.clock(stream))
         else:
             self._report_wait("explicit", "Stream.synchronize", stream, "stream", None, 0)
         self._obey_debug_mode()
@@ -132,9 +151,13 @@ class Gpu:
             if origin.hides_waits:
                 return False
             place = self.session.locator.resolve(origin.stack) if origin.stack else None
+        if self.capture and not rules.unobserved:
+            if kind in ("upload", "download") and self.is_capturing():  # `copies` has refused pinned ones
+                self.capture.refuse_pageable_copy(place)
+            self.capture.check_wait(scope, stream, event, place)
         self.selection.uses_at_pageable_download = -1
-        if self.races.is_watching and scope != "event":
-            self.races.finished(self.races.clock(stream) if scope == "stream" else None)
+        if (self.races.is_watching or self.watches_streams) and scope != "event":
+            self.races.finished(self.races.order.clock(stream) if scope == "stream" else None)
         self.session.wait(
             kind,
             op,
@@ -156,7 +179,7 @@ class Gpu:
 
     def host_reads(self, values: Iterable[object]) -> None:
         if self.races.is_watching:
-            self.races.read(tensors_in(values), self.session)
+            self.races.host_uses(tensors_in(values), writes=False)
 
     def caution(self, text: str, *, is_on_times: bool = False) -> None:
         """Say what the simulator cannot do: in the report, and once as a warning for those who read none."""

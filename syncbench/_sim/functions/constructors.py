@@ -10,6 +10,7 @@ from torch import Tensor
 
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST, on_device, pin, placement_of, tensors_in
+from syncbench._sim.functions import numpy_views
 from syncbench._sim.functions.calls import Function
 from syncbench._sim.functions.moves import move
 from syncbench._sim.private.dispatcher import KERNELS
@@ -39,6 +40,8 @@ def _from_data(
             data = move(data, destination)
     else:
         _read_elements(data)
+        if construct is torch.tensor:
+            numpy_views.report_read(data)
     if requires_grad is not None and isinstance(data, Tensor):
         options["requires_grad"] = requires_grad
     # The elements have been counted. torch excludes the key Fake here itself, but not the others.

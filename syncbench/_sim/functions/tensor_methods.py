@@ -9,7 +9,9 @@ from torch import Tensor
 
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST, as_device, is_pinned, on_device, pin, placement_of
+from syncbench._sim.functions import numpy_views
 from syncbench._sim.functions.moves import move
+from syncbench._sim.operators import watching
 from syncbench._sim.private.dispatcher import KERNELS
 from syncbench._sim.private.internals import TensorBase, parse_to
 
@@ -106,6 +108,7 @@ def _tolist(tensor: Tensor) -> Any:
     if not on_device(tensor):
         gpu.host_reads((tensor,))
     elif tensor.numel():
+        watching.report_read(tensor)
         gpu.wait("download", "Tensor.tolist", nbytes=tensor.numel() * tensor.element_size())
     return tensor.tolist()
 
@@ -119,7 +122,8 @@ def _numpy(tensor: Tensor, *, force: bool = False) -> Any:
             )
         tensor = move(tensor.detach(), HOST)
     gpu.host_reads((tensor,))
-    return tensor.numpy(force=force)
+    array = tensor.numpy(force=force)
+    return numpy_views.watched(array, tensor) if is_pinned(tensor) else array
 
 
 def _is_pinned(tensor: Tensor, device: Any = None) -> bool:

@@ -2,8 +2,10 @@
 
 from torch import Tensor, strided
 
+from syncbench._events import LARGEST_QUIET_UPLOAD
+from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.gpu import gpu
-from syncbench._sim.device.placement import HOST, is_pinned, placement_of
+from syncbench._sim.device.placement import HOST, placement_of
 from syncbench._sim.private.internals import parts_of
 
 _OP = "aten::copy_"
@@ -20,21 +22,35 @@ def copied(target: Tensor, source: Tensor, non_blocking: bool) -> None:
     is_download, is_upload = placement_of(target) == HOST, placement_of(source) == HOST
     if not (is_download or is_upload):
         gpu.launch(_OP, nbytes=nbytes + source.numel() * source.element_size())
-    elif not non_blocking:
+        return
+    host, device = (target, source) if is_download else (source, target)
+    is_pinned = gpu.races.is_pinned(host)
+    is_direct = is_pinned and _needs_no_staging(host.expand_as(target), device)
+    if gpu.capture and gpu.is_capturing():
+        if not (is_direct or thread.call.hidden):
+            gpu.capture.refuse_pageable_copy()
+        if not (non_blocking or thread.call.hidden):
+            gpu.capture.check_wait("stream", gpu.stream)
+        return
+    if is_upload and not is_direct:
+        gpu.host_reads((source,))
+    elif is_pinned and (non_blocking or not thread.call.hidden):
+        gpu.races.transfer(host, gpu.stream, is_download=is_download)
+    if not non_blocking:
         gpu.wait("download" if is_download else "upload", _OP, nbytes=nbytes)
-    elif is_upload:
-        gpu.launch(_OP, nbytes=nbytes, crosses_bus=True)
-    elif is_pinned(target) and _needs_no_staging(target, source):
-        gpu.launch(_OP, nbytes=nbytes, crosses_bus=True)
-        gpu.races.started(target, gpu.stream, gpu.session.locator.here())
-    else:
+    elif is_download and not is_direct:
         gpu.wait_for_pageable_download(_OP, nbytes)
+    else:
+        nbytes = target.numel() * host.element_size()  # the device converts the type
+        if not is_direct and nbytes > LARGEST_QUIET_UPLOAD:
+            gpu.session.stall("upload", _OP, stream=gpu.stream, nbytes=nbytes)
+        gpu.launch(_OP, nbytes=nbytes, crosses_bus=True)
 
 
-def _needs_no_staging(target: Tensor, source: Tensor) -> bool:
-    """Where one memcpy cannot fill the target, torch downloads into a pageable tensor first."""
-    if target.is_contiguous():
+def _needs_no_staging(host: Tensor, device: Tensor) -> bool:
+    """Where one memcpy cannot serve the host's tensor, torch goes by way of a pageable one."""
+    if host.is_contiguous():
         return True
-    by_stride = sorted(range(target.dim()), key=target.stride, reverse=True)
-    is_dense = target.permute(by_stride).is_contiguous()
-    return is_dense and (target.dtype, target.stride()) == (source.dtype, source.stride())
+    by_stride = sorted(range(host.dim()), key=host.stride, reverse=True)
+    is_dense = host.permute(by_stride).is_contiguous()
+    return is_dense and (host.dtype, host.stride()) == (device.dtype, device.stride())

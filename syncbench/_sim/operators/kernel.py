@@ -20,6 +20,7 @@ from syncbench._sim.device.placement import (
 )
 from syncbench._sim.mode import seen_again
 from syncbench._sim.operators import copies, costs, precision
+from syncbench._sim.operators.footprint import Footprint
 from syncbench._sim.private import dispatcher
 from syncbench._sim.private.device_checks import refuses_host_scalars
 from syncbench._sim.private.dispatcher import KERNELS
@@ -37,7 +38,6 @@ _ONE_KERNEL = """
     ones_like scalar_tensor select_backward slice_backward sub sub_ sum zeros zeros_like
 """
 """Made of other operators, but of none that waits: not worth looking into, or one kernel on CUDA."""
-_DOES_NOT_READ = ("empty_", "full_", "ones_", "zeros_", "is_", "new_", "set_", "zero_")
 
 
 class Kernel:
@@ -55,6 +55,7 @@ class Kernel:
         self.written = {a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write}
         self.returns_new = any(result.alias_info is None for result in schema.returns)
         self.returns_new |= self.overload == "aten::set_"  # it gives the tensor a new, empty storage
+        self.footprint = Footprint(self.qualified_name, list(self.parameters), self.written, self.returns_new)
         self.takes_device = "device" in self.parameters
         self.draws = "generator" in self.parameters or torch.Tag.nondeterministic_seeded in operator.tags
         self.is_slow_in_half = self.name in precision.SLOW_IN_HALF
@@ -162,8 +163,8 @@ class Kernel:
         return forward_lines.backward_placement() if context.ambient is None else context.ambient
 
     def _run_on_host(self, args: Args, kwargs: Kwargs) -> Any:
-        if gpu.races.is_watching and not (self.name.startswith(_DOES_NOT_READ) or "_like" in self.name):
-            gpu.host_reads(args[1:] if self.name == "fill_" else args)
+        if gpu.races.is_watching:
+            self.footprint.report_on_host(self.call(args, kwargs))
         if self.draws:
             generators.for_draw(self.call(args, kwargs)["generator"], HOST)
         return self.run_sealed(*args, **kwargs)
@@ -213,8 +214,7 @@ class Copy(Kernel):
     def __call__(self, args: Args, kwargs: Kwargs) -> Any:
         target, source = args[0], _as_tensor(args[1])
         if placement_of(target) == HOST == placement_of(source):
-            gpu.host_reads((source,))
-            return self.run_sealed(*args, **kwargs)
+            return self._run_on_host(args, kwargs)
         placement = placement_of(target)
         result = self.run_sealed(*args, **kwargs)
         if not target.is_meta:

@@ -9,7 +9,7 @@ import torch
 from syncbench._sim.device.call_context import changed, thread
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST, place
-from syncbench._sim.operators import bypasses
+from syncbench._sim.operators import bypasses, watching
 from syncbench._sim.operators.kernel import Args, Copy, Foreign, Kernel, Kwargs, ToCopy, first_device
 from syncbench._sim.private import dispatcher
 from syncbench._sim.private.dispatcher import COMPOSITES, KERNELS, KeyPair
@@ -31,11 +31,15 @@ def _interceptor(describe: Callable[[], Kernel]) -> Callable[..., Any]:
     kernel: Callable[[Args, Kwargs], Any] | None = None
     excluded = KERNELS.excluded
 
+    def forget() -> None:
+        nonlocal kernel
+        kernel = None
+
     def intercept(*args: Any, **kwargs: Any) -> Any:
         nonlocal kernel
-        kernel = kernel or describe().fastest()
+        run = kernel = kernel or watching.choose(describe(), forget)
         with functions_unseen(), excluded():
-            return kernel(args, kwargs)
+            return run(args, kwargs)
 
     return intercept
 

@@ -89,6 +89,10 @@ def _set_sync_debug_mode(mode: int) -> None:
     gpu.sync_debug_mode = mode
 
 
+def _empty_cache() -> None:
+    gpu.session.stall("explicit", "torch.cuda.empty_cache")
+
+
 def _sleep(cycles: int) -> None:
     gpu.uses += 1
     gpu.launch("spin_kernel", device_us=cycles / _CYCLES_PER_US)
@@ -111,7 +115,7 @@ def _returning(value: Any) -> Callable[..., Any]:
 
 _nothing = _returning(None)
 _WITHOUT_EFFECT = """
-    _accelerator_emptyCache _accelerator_emptyHostCache _cuda_clearCublasWorkspaces _cuda_emptyCache
+    _accelerator_emptyHostCache _cuda_clearCublasWorkspaces
     _cuda_ipc_collect _cuda_record_memory_history _cuda_record_memory_history_legacy
     _cuda_resetAccumulatedHostMemoryStats _cuda_resetPeakHostMemoryStats _cuda_setMemoryFraction
     _host_emptyCache
@@ -127,6 +131,8 @@ _C_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "_cuda_getDefaultStream": lambda index: (0, index, streams.CUDA_DEVICE_TYPE),
     "_cuda_setStream": _set_stream,
     "_cuda_synchronize": gpu.synchronize,
+    "_cuda_emptyCache": _empty_cache,
+    "_accelerator_emptyCache": lambda: _empty_cache(),  # Dynamo refuses one function under two names
     "_cuda_sleep": _sleep,
     "_cuda_get_sync_debug_mode": lambda: gpu.sync_debug_mode,
     "_cuda_set_sync_debug_mode": _set_sync_debug_mode,
@@ -194,7 +200,6 @@ def install(patches: Patches, gpu_name: str | None) -> None:
     patches.add(torch.cuda, _get_device_properties=properties)
     patches.set(torch.cuda.random, device_count=_generator_count)
     patches.set(torch.cuda.streams, Stream=streams.Stream, Event=streams.Event)
-    patches.set(torch.cuda.graphs, _cuda_isCurrentStreamCapturing=_returning(False))
     patches.set(torch.cuda.nvtx, _nvtx=_NVTX)
     patches.set(torch, Generator=generators.Generator, Stream=streams.AnyStream, Event=streams.AnyEvent)
     patches.set(torch.version, cuda=torch.version.cuda or _CUDA_VERSION)
