@@ -7,7 +7,7 @@ from rich.progress import track
 
 from syncbench._record.result import Result
 from syncbench._render import folder, markdown, tables, terminal
-from syncbench._render.blocks import Code, Strong
+from syncbench._render.blocks import Code
 from syncbench._render.subjects import subjects
 from syncbench._render.view import view
 from syncbench._text.units import counted
@@ -19,9 +19,9 @@ def prepare(out: Path | None) -> None:
         folder.require_usable(out)
 
 
-def publish(result: Result, out: Path | None) -> None:
+def publish(result: Result, out: Path | None, top: int | None = None) -> None:
     try:
-        terminal.show(view(result))
+        terminal.show(view(result), top=top)
     finally:  # output that cannot be written must not cost the files
         if out is not None:
             write(result, out)
@@ -31,14 +31,9 @@ def write(result: Result, out: Path) -> None:
     """Write the result, its reports, its tables and its plots, and say so on stderr."""
     messages = terminal.SteadyConsole(stderr=True)
     with folder.opened(out) as target:
-        try:
-            target.save(result)  # first, since all else can be made again from it
-            target.remove_stale()
-            plot_count = _write_reports(result, target, messages)
-        finally:
-            for old, new in target.set_aside:
-                kept = f": {old} was not written by syncbench, so it is kept as {new.name}."
-                terminal.say([Strong("Warning", "warning"), kept], messages)
+        target.save(result)
+        target.remove_stale()
+        plot_count = _write_reports(result, target, messages)
     written = f"result.json, report.md, report.html, CSV and {counted(plot_count, 'plot')}"
     terminal.say([f"Wrote {written} to ", Code(str(out))], messages)
 

@@ -32,7 +32,7 @@ def _discard_output(console: Console) -> None:
         os.dup2(nowhere.fileno(), console.file.fileno())
 
 
-def show(view: View, console: Console | None = None) -> None:
+def show(view: View, console: Console | None = None, *, top: int | None = None) -> None:
     console = console or SteadyConsole()
     lines = _Page(console.width, wraps=console.is_terminal).of(view)
     text = Text("\n").join(_harmless(line, console.encoding) for line in lines)
