@@ -3,7 +3,7 @@
 Plain dataclasses of JSON types, because they cross from a profiled process to ours.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 Source = Literal["cuda", "sim", "trace"]
@@ -27,6 +27,14 @@ LoopLines = tuple[str, int, int]
 
 
 @dataclass(frozen=True, slots=True)
+class Excerpt:
+    """A few lines of a source file, without secrets and without the indent that they share."""
+
+    first_line: int
+    lines: list[str]
+
+
+@dataclass(frozen=True, slots=True)
 class Location:
     """A line of Python."""
 
@@ -37,6 +45,8 @@ class Location:
     """The whole statement (a compound one's header) on one line, where the source could be read."""
     repository_path: str | None = None
     """The file's path from the root of its git repository, where it has one."""
+    excerpt: Excerpt | None = field(default=None, compare=False)
+    """The lines around it. Only a site and its caller have them."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import Backend, Gpu, MaxSize, MaxUpdates, Out, Timeout, program_of
+from syncbench._cli.options import Backend, Gpu, MaxSize, MaxUpdates, Out, Timeout, Top, program_of
 from syncbench._errors import ExitCode, UsageError
 from syncbench._options import RunOptions
 
@@ -23,6 +23,7 @@ def compare(
     ] = None,
     backend: Backend = "auto",
     out: Out = None,
+    top: Top = None,
     gpu: Gpu = None,
     max_updates: MaxUpdates = None,
     timeout: Timeout = None,
@@ -61,7 +62,7 @@ def compare(
             raise UsageError(f"--same {same[0]}: it needs two revisions and a command that writes the file")
         prepare(out)
         result = compare_saved(Path(before), Path(after), max_bytes=max_size)
-    publish(result, out)
+    publish(result, out, top)
     if any(run.partial for run in result.runs):
         raise typer.Exit(ExitCode.PROGRAM_FAILED)
     # A race or a failed check on the "before" side may be just what the change fixes.

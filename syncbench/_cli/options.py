@@ -49,6 +49,12 @@ Out = Annotated[
     Path | None,
     typer.Option("--out", metavar="DIR", help="Write result.json, the reports and the plots there."),
 ]
+Top = Annotated[
+    int | None,
+    typer.Option(
+        "--top", metavar="N", min=0, help="Show N sites, or all for 0. By default, what fits a screen."
+    ),
+]
 Gpu = Annotated[
     str | None,
     typer.Option(

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, Timeout, program_of
+from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, Timeout, Top, program_of
 from syncbench._errors import ExitCode
 from syncbench._options import RunOptions
 
@@ -20,6 +20,7 @@ def profile(
     context: typer.Context,
     backend: Backend = "auto",
     out: Out = None,
+    top: Top = None,
     gpu: Gpu = None,
     max_updates: MaxUpdates = None,
     timeout: Timeout = None,
@@ -50,5 +51,5 @@ def profile(
     if run.source == "sim":
         flags = shlex.join(options.flags_for_a_gpu())
         result.confirm_command = f"syncbench profile {flags} -- {program.for_another_machine(run.command)}"
-    publish(result, out)
+    publish(result, out, top)
     raise typer.Exit(ExitCode.PROGRAM_FAILED if run.partial else ExitCode.FINE)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import MaxSize, Out
+from syncbench._cli.options import MaxSize, Out, Top
 
 Results = Annotated[
     list[Path],
@@ -13,7 +13,7 @@ Results = Annotated[
 ]
 
 
-def report(results: Results, out: Out = None, max_size: MaxSize = None) -> None:
+def report(results: Results, out: Out = None, top: Top = None, max_size: MaxSize = None) -> None:
     """Show a saved result again.
 
     Several results are merged, as the hosts of one distributed job.
@@ -30,4 +30,4 @@ def report(results: Results, out: Out = None, max_size: MaxSize = None) -> None:
     paths = [path / "result.json" if path.is_dir() else path for path in results]
     result = merge_hosts([(path, load(path, max_bytes=max_size)) for path in paths])
     prepare(out)
-    publish(result, out)
+    publish(result, out, top)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import Backend, Gpu, Out
+from syncbench._cli.options import Backend, Gpu, Out, Top
 from syncbench._errors import ExitCode
 
 
@@ -20,6 +20,7 @@ def run(
     backend: Backend = "auto",
     gpu: Gpu = None,
     out: Out = None,
+    top: Top = None,
 ) -> None:
     """Count the syncs of each variant of a case, and check that their results agree.
 
@@ -43,7 +44,7 @@ def run(
 
     with _progress_line() as progress:
         result = run_cases(cases or [], backend=backend, gpu=gpu, out=out, progress=progress)
-    publish(result, out)
+    publish(result, out, top)
     if any(run.partial for run in result.runs):
         raise typer.Exit(ExitCode.PROGRAM_FAILED)
     if not all(run.checks_hold for run in result.runs):

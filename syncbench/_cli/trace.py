@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import MaxSize, Out
+from syncbench._cli.options import MaxSize, Out, Top
 
 
 def trace(
@@ -18,6 +18,7 @@ def trace(
         ),
     ],
     out: Out = None,
+    top: Top = None,
     max_size: MaxSize = None,
 ) -> None:
     """List the syncs in saved traces, with what each costs.
@@ -35,4 +36,4 @@ def trace(
     from syncbench._traces.reader import read_runs
 
     prepare(out)
-    publish(Result(format=FORMAT, runs=read_runs(files, max_bytes=max_size)), out)
+    publish(Result(format=FORMAT, runs=read_runs(files, max_bytes=max_size)), out, top)

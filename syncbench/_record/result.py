@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from syncbench._events import EarlyRead, Kind, Location, RaceKind, SiteKey, Source, StepBasis
+from syncbench._events import EarlyRead, Excerpt, Kind, Location, RaceKind, SiteKey, Source, StepBasis
 
 FORMAT = 1
 
@@ -42,6 +42,7 @@ class Site(Record, kw_only=True):
     blocked_us: float | None = None
     statement: str = ""
     repository_path: str | None = None
+    excerpt: Excerpt | None = None
     caller: Location | None = None
     stack: list[Location] = []
     in_backward: bool = False

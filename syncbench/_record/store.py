@@ -15,7 +15,7 @@ from syncbench._record.result import FORMAT, PHASES, Panel, Result, Run, Saving,
 
 _WIDTH = 120
 _LARGEST_FIGURE = 2**63
-_OPTIONAL_IN_A_LOCATION = ("statement", "repository_path")
+_OPTIONAL_IN_A_LOCATION = ("statement", "repository_path", "excerpt")
 
 
 def save(result: Result, path: Path) -> None:

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from syncbench._errors import UsageError
-from syncbench._files import replace_file, require_writable_folder
+from syncbench import _out
 from syncbench._render import markdown
 from syncbench._render.blocks import Block, Bullets, Code, Column, Line, Row, Section, Strong, Table, View
 from syncbench._selfcheck.findings import CRASHED, Comparison, Findings, Outcome
@@ -15,19 +14,12 @@ _SIGNATURES = {JSON: b'"syncbench_selfcheck"', MARKDOWN: markdown.SIGNATURE.enco
 
 
 def require_usable(out: Path) -> None:
-    require_writable_folder(out)
-    for name, signature in _SIGNATURES.items():
-        path = out / name
-        try:
-            if path.exists() and signature not in path.read_bytes():
-                raise UsageError(f"{path}: syncbench did not write it; move it, or choose another --out")
-        except OSError as error:
-            raise UsageError(f"{path}: cannot replace it: {error.strerror}") from None
+    _out.require_usable(out, JSON, MARKDOWN)
 
 
 def save(findings: Findings, out: Path) -> None:
-    replace_file(out / JSON, msgspec.json.format(msgspec.json.encode(findings)) + b"\n")
-    replace_file(out / MARKDOWN, markdown.render(view(findings)))
+    _out.write(out / JSON, msgspec.json.format(msgspec.json.encode(findings)) + b"\n", _SIGNATURES[JSON])
+    _out.write(out / MARKDOWN, markdown.render(view(findings)), _SIGNATURES[MARKDOWN])
 
 
 def view(findings: Findings) -> View:

@@ -8,6 +8,7 @@ from types import CodeType, FrameType
 from syncbench._events import Location, LoopLines
 from syncbench._secrets import redact_source
 from syncbench._session import paths
+from syncbench._session.excerpts import excerpt_at
 from syncbench._session.statements import loop_around, statement_at
 
 _THIN_WRAPPERS = (
@@ -122,6 +123,7 @@ class Locator:
             self._location(code, line),
             statement=redact_source(statement_at(code.co_filename, line)),
             repository_path=self._files[code.co_filename].repository_path,
+            excerpt=excerpt_at(code.co_filename, line),
         )
 
     def _learn_file(self, frame: FrameType) -> _File:

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import syncbench
-from syncbench._errors import UsageError
 from syncbench._render import markdown
 from syncbench._selfcheck import check, probes, report
 from syncbench._selfcheck.counting import outcome_of
@@ -90,10 +89,12 @@ def test_a_crash_costs_one_probe(monkeypatch):
     assert check.counts_on("cuda").outcomes == {"a": 1, "b": CRASHED, "c": 0}
 
 
-def test_a_file_that_is_not_ours_is_kept(tmp_path):
+def test_a_file_that_is_not_ours_is_kept(tmp_path, monkeypatch):
     (tmp_path / "selfcheck.md").write_text("my notes")
-    with pytest.raises(UsageError, match=r"selfcheck\.md: syncbench did not write it"):
-        report.require_usable(tmp_path)
+    for _ in range(2):
+        report.save(findings_for(monkeypatch, counts(a=1), counts(a=1)), tmp_path)
+    assert (tmp_path / "selfcheck.kept.md").read_text() == "my notes"
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
