@@ -1,0 +1,202 @@
+"""A condition on the device that only chooses between two values, like the Trainer's NaN filter."""
+
+from dataclasses import dataclass
+
+import libcst as cst
+
+from syncbench._fix.changes import Now, Replace, expression, with_parentheses_of
+from syncbench._fix.facts import Facts
+from syncbench._fix.rewrite import Context, Declined, Edit
+from syncbench._fix.syntax import (
+    Expression,
+    Node,
+    code,
+    comments,
+    is_pure,
+    method_call,
+    number,
+    one_line,
+    operand,
+)
+
+_SUMMARY = "chooses the value on the device, with `torch.where`"
+_REAL_BRANCH = "the value decides what the program does next, so the host has to know it"
+_METADATA = ("device", "dtype", "shape", "ndim")
+_MATH_TESTS = ("math.isnan", "math.isinf", "math.isfinite")
+
+
+@dataclass(frozen=True)
+class _Arm:
+    """One assignment, after any checks of devices or shapes."""
+
+    checks: list[cst.If]
+    line: Node
+    assignment: cst.Assign | cst.AugAssign
+
+    @property
+    def target(self) -> Expression:
+        each = self.assignment
+        return each.target if isinstance(each, cst.AugAssign) else each.targets[0].target
+
+    @property
+    def form(self) -> tuple[str, type]:
+        """Two arms can be merged if they agree in this."""
+        return one_line(self.target), type(getattr(self.assignment, "operator", self.assignment))
+
+
+def with_where(node: Node, context: Context) -> Edit | None:
+    """`if bad: total += a` `else: total += b` becomes `total += torch.where(bad, a, b)`."""
+    if not isinstance(node, cst.If | cst.IfExp | cst.While):
+        return None
+    on_host, condition = _split(node.test, context)
+    if condition is None:
+        return None
+    if isinstance(node, cst.IfExp) and not on_host:
+        parent = context.source.parent(node)
+        _require_mergeable(node.body, node.orelse, isinstance(parent, cst.AugAssign), context.facts)
+        template, choice = f"{context.torch}.where({{condition}}, {{a}}, {{b}})", node
+
+        def build(now: Now) -> Node:
+            chosen = expression(template, condition=condition, a=now(choice.body), b=now(choice.orelse))
+            return with_parentheses_of(choice, chosen)
+
+        return Edit(_SUMMARY, [Replace(node, build)])
+    if (
+        not isinstance(node, cst.If)
+        or isinstance(node.orelse, cst.If)
+        or isinstance(context.source.parent(node), cst.If)
+    ):
+        raise Declined(_REAL_BRANCH)
+    return Edit(_SUMMARY, [_merged(node, on_host, condition, context)])
+
+
+def _merged(branch: cst.If, on_host: Expression | None, condition: Expression, context: Context) -> Replace:
+    taken = _arm(branch.body)
+    other = _arm(branch.orelse.body) if branch.orelse else None
+    arms = [taken, *filter(None, [other])]
+    is_sum = isinstance(taken.assignment, cst.AugAssign)
+    if len({arm.form for arm in arms}) > 1 or not is_pure(taken.target):
+        raise Declined(_REAL_BRANCH)
+    if is_sum and "tensor" not in context.facts[taken.target].each("type"):
+        raise Declined("the sum is kept in Python, where `torch.where` would turn it into a tensor")
+    otherwise = other.assignment.value if other else cst.Integer("0") if is_sum else taken.target
+    _require_mergeable(taken.assignment.value, otherwise, is_sum, context.facts)
+    template = f"{context.torch}.where({{condition}}, {{a}}, {{b}})"
+
+    def build(now: Now) -> list[Node]:
+        b = now(otherwise) if other else otherwise
+        chosen = expression(template, condition=condition, a=now(taken.assignment.value), b=b)
+        assignment = now(taken.assignment).with_changes(value=chosen)
+        checks = [now(check) for arm in arms for check in arm.checks]
+        if on_host:
+            line = cst.SimpleStatementLine([assignment], _remarks(taken.line))
+            kept = now(branch).with_changes(
+                test=with_parentheses_of(branch.test, now(on_host)),
+                body=cst.IndentedBlock([line], indent=getattr(branch.body, "indent", None)),
+                orelse=now(branch.orelse) if branch.orelse else None,
+                leading_lines=(),
+            )
+            if other and other.checks:
+                kept = kept.with_deep_changes(kept.orelse.body, body=[now(other.line)])
+        else:
+            unused = [text for text in comments(branch) if not any(text in comments(c) for c in checks)]
+            above = [text for line in branch.leading_lines for text in comments(line)]
+            remarks = [cst.EmptyLine(comment=cst.Comment(text)) for text in unused if text not in above]
+            kept = cst.SimpleStatementLine([assignment], remarks)
+        first, *rest = [*checks, kept]
+        return [first.with_changes(leading_lines=[*branch.leading_lines, *first.leading_lines]), *rest]
+
+    return Replace(branch, build)
+
+
+def _remarks(line: Node) -> list[cst.EmptyLine]:
+    return [cst.EmptyLine(comment=cst.Comment(text)) for text in comments(line)]
+
+
+def _arm(suite: cst.BaseSuite) -> _Arm:
+    *checks, line = suite.body if isinstance(suite, cst.IndentedBlock) else [suite]
+    is_simple = isinstance(line, cst.SimpleStatementLine | cst.SimpleStatementSuite)
+    match list(getattr(line, "body", ())) if is_simple and all(map(_is_check, checks)) else None:
+        case [
+            cst.AugAssign(operator=cst.AddAssign() | cst.SubtractAssign()) | cst.Assign(targets=[_]) as only
+        ]:
+            return _Arm([cst.ensure_type(check, cst.If) for check in checks], line, only)
+    raise Declined(_REAL_BRANCH)
+
+
+def _is_check(node: Node) -> bool:
+    """As in `if a.device != b.device: raise ...`, which no value can change, so it may run for both arms."""
+    if not (isinstance(node, cst.If) and isinstance(node.test, cst.Comparison)) or node.orelse:
+        return False
+    sides = [node.test.left, *(each.comparator for each in node.test.comparisons)]
+    if not all(isinstance(side, cst.Attribute) and side.attr.value in _METADATA for side in sides):
+        return False
+    first = node.body.body[0]
+    return is_pure(node.test) and isinstance(
+        first.body[0] if isinstance(first, cst.SimpleStatementLine) else first, cst.Raise
+    )
+
+
+def _require_mergeable(a: Expression, b: Expression, is_sum: bool, facts: Facts) -> None:
+    """Both are now computed each time, and the result has one dtype and one shape."""
+    tensors = [facts[value] for value in (a, b) if not (is_sum and number(value) is not None)]
+    if not (
+        is_pure(a) and is_pure(b) and tensors and all(seen.are("tensor", on_device=True) for seen in tensors)
+    ):
+        raise Declined(
+            "`torch.where` computes both values each time, and they are not both plain tensor arithmetic"
+        )
+    if any(True in seen.each("requires_grad") for seen in tensors):
+        raise Declined("`torch.where` would let a NaN in the value that it rejects reach the gradients")
+    kinds = {(value.dtype, value.ndim) for seen in tensors for value in seen}
+    is_fraction = any(isinstance(number(value), float) for value in (a, b))
+    # Single values take the wider dtype, as they would in the sum.
+    are_scalars = is_sum and all("float" in dtype and ndim == 0 for dtype, ndim in kinds)
+    has_shapes = (
+        all(ndim == 0 for _, ndim in kinds) or len({frozenset(seen.each("sizes")) for seen in tensors}) == 1
+    )
+    if not are_scalars and (
+        len(kinds) > 1 or not has_shapes or (is_fraction and "float" not in min(kinds)[0])
+    ):
+        raise Declined("the two values differ in dtype or shape, which `torch.where` would merge")
+
+
+def _split(test: Expression, context: Context) -> tuple[Expression | None, Expression | None]:
+    """The leading operands of an `and` that the host knows, and the rest as one tensor."""
+    if whole := _on_device(test, context):
+        return None, cst.parse_expression(whole)
+    if isinstance(test, cst.BooleanOperation) and isinstance(test.operator, cst.And):
+        if last := _on_device(test.right, context):
+            on_host, before = _split(test.left, context)
+            if before is None:
+                return test.left, cst.parse_expression(last)
+            return on_host, expression("{a} & {b}", a=before, b=cst.parse_expression(last))
+    return None, None
+
+
+def _on_device(test: Expression, context: Context) -> str | None:
+    """The condition as code for a single bool on the device."""
+    if isinstance(test, cst.BooleanOperation):
+        left, right = (_on_device(side, context) for side in (test.left, test.right))
+        sign = "&" if isinstance(test.operator, cst.And) else "|"
+        return f"{_tight(left)} {sign} {_tight(right)}" if left and right else None
+    if isinstance(test, cst.UnaryOperation) and isinstance(test.operator, cst.Not):
+        inner = _on_device(test.expression, context)
+        return inner and f"~{_tight(inner)}"
+    name = context.source.called(test)
+    if isinstance(test, cst.Call) and name in _MATH_TESTS and len(test.args) == 1:
+        tensor = _without_item(test.args[0].value)
+        is_single = is_pure(tensor) and context.facts[tensor].are("tensor", on_device=True, ndim=0)
+        return f"{_tight(one_line(tensor))}.{name.removeprefix('math.')}()" if is_single else None
+    tensor = _without_item(test)
+    is_single = context.facts[tensor].are("tensor", dtype="bool", on_device=True, ndim=0)
+    return one_line(tensor) if is_single and is_pure(tensor) else None
+
+
+def _without_item(node: Expression) -> Expression:
+    read = method_call(node, ["item"])
+    return read.receiver if read else node
+
+
+def _tight(text: str) -> str:
+    return code(operand(cst.parse_expression(text)))
