@@ -313,6 +313,33 @@ class Run(Record, kw_only=True):
         return not self.races and all(check.as_intended for check in self.checks)
 
 
+class KeptEdit(Record, kw_only=True):
+    """An edit in the patch of `syncbench fix`."""
+
+    rewrite: str
+    file: str
+    line: int
+    """Of the statement that synced, before the patch."""
+    summary: str
+    syncs: int
+    """How many it removed from the run."""
+    caveat: str = ""
+
+
+class LeftSite(Record, kw_only=True):
+    site: str
+    """As `Site.label` names it in the last run."""
+    syncs: int
+    reason: str
+
+
+class Fix(Record, kw_only=True):
+    """What `syncbench fix` did. The result has a second run only if there are edits."""
+
+    edits: list[KeptEdit] = []
+    left: list[LeftSite] = []
+
+
 class Result(Record, kw_only=True):
     """Runs that share a name are variants of one thing. The first is "before", the last "after"."""
 
@@ -321,3 +348,4 @@ class Result(Record, kw_only=True):
     cases: list[Case] = []
     confirm_command: str | None = None
     """How a reviewer who has a GPU can confirm this result."""
+    fix: Fix | None = None
