@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from syncbench._events import (
     STEP_BASES,
@@ -20,6 +20,7 @@ from syncbench._events import (
     Wait,
 )
 from syncbench._record.merge import as_rank, in_report_order, merge_ranks
+from syncbench._record.paths import commonest
 from syncbench._record.result import Race, Run, Site
 from syncbench._record.steps import Rhythm, Route, StepTally
 
@@ -48,7 +49,7 @@ class Fold:
 @dataclass(slots=True)
 class _SiteTotals:
     sync: Sync
-    """The latest. Its stack is more likely the loop's than the earliest one's is."""
+    by_route: Counter[Route] = field(default_factory=Counter)
     count: int = 0
     blocked_us: float | None = 0.0
 
@@ -84,7 +85,7 @@ class _RankFold:
             totals = self._sites.setdefault(sync.key, _SiteTotals(sync))
             known = self._routes[sync] = Route(sync.key, sync.stack), totals
         route, totals = known
-        totals.sync = sync
+        totals.by_route[route] += 1
         totals.count += 1
         if totals.blocked_us is not None:
             totals.blocked_us = None if wait.blocked_us is None else totals.blocked_us + wait.blocked_us
@@ -111,6 +112,8 @@ class _RankFold:
 
 def _site(totals: _SiteTotals, rhythm: Rhythm) -> Site:
     sync = totals.sync
+    # Of two equally common paths, the later is more likely the loop's.
+    stack, paths = commonest((route.stack, count) for route, count in reversed(totals.by_route.items()))
     return Site(
         kind=sync.kind,
         op=sync.op,
@@ -122,7 +125,9 @@ def _site(totals: _SiteTotals, rhythm: Rhythm) -> Site:
         statement=sync.site.statement if sync.site else "",
         repository_path=sync.site.repository_path if sync.site else None,
         caller=sync.caller,
-        stack=list(sync.stack),
+        stack=stack,
+        paths=paths,
+        names=sync.names,
         in_backward=sync.in_backward,
         allowed=sync.allowed,
         annotation=sync.annotation,

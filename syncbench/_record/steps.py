@@ -131,13 +131,13 @@ class StepTally:
     def _rhythm(self, site: SiteKey, setup: int, teardown: int) -> Rhythm:
         history, first = self._histories[site], self._first[site]
         later = history.steps_by_count
-        typical = _typical(later + Counter([first]), self.steps)
+        typical = typical_count(later + Counter([first]), self.steps)
         if self._warmed_up:
             history.add(1, first)
             history.listed_by_count[first].append(1)  # even if the list was full: it comes first
             first = 0
         else:
-            typical = max(typical, _typical(later, self.steps - 1))
+            typical = max(typical, typical_count(later, self.steps - 1))
         steady = sum(min(count, typical) * steps for count, steps in later.items())
         periodic = sum(count * steps for count, steps in later.items()) - steady
         counts = dict(zip(PHASES, (setup, first, steady, periodic, teardown), strict=True))
@@ -148,7 +148,7 @@ class StepTally:
         return Rhythm(typical, phases, sorted(above)[:LISTED_STEPS])
 
 
-def _typical(steps_by_count: Counter[int], steps: int) -> int:
+def typical_count(steps_by_count: Counter[int], steps: int) -> int:
     reached = 0
     for count in sorted(steps_by_count, reverse=True):
         reached += steps_by_count[count]

@@ -153,3 +153,18 @@ def test_memory_does_not_grow_with_the_steps():
         assert held_after(200) + 2000 > held_after(2000)
     finally:
         tracemalloc.stop()
+
+
+def test_a_site_shows_the_call_path_with_most_syncs_also_after_a_merge():
+    place = Location("lib.py", 1, "to_item")
+    logger, bar = ((place, Location("lib.py", line, "caller")) for line in (10, 20))
+
+    def through(*stacks):
+        return [Wait(sync=Sync("read", "item", place, stack=stack)) for stack in stacks]
+
+    [site] = fold(through(logger, bar, bar, bar, logger)).sites
+    assert [(tuple(path.stack), path.count) for path in site.paths] == [(bar, 3), (logger, 2)]
+    assert tuple(site.stack) == bar
+    [site] = merge_processes([fold(through(logger, bar, bar)), fold(through(logger, logger))]).sites
+    assert (tuple(site.stack), [path.count for path in site.paths]) == (logger, [3, 2])
+    assert fold(through(bar, bar)).sites[0].paths == []

@@ -1,0 +1,201 @@
+"""What a file's syntax tree says of a line: the loops around it, and the names in use there."""
+
+import ast
+import builtins
+import dis
+import functools
+import linecache
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_Loop = ast.For | ast.AsyncFor | ast.While
+_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_COMPREHENSION_NAMES = {
+    ast.ListComp: "<listcomp>",
+    ast.SetComp: "<setcomp>",
+    ast.DictComp: "<dictcomp>",
+    ast.GeneratorExp: "<genexpr>",
+}
+_INLINED = (ast.ListComp, ast.SetComp, ast.DictComp) if sys.version_info >= (3, 12) else ()
+_POLLING_CALLS = {"sleep", "wait", "poll", "qsize", "get_nowait", "is_set", "is_alive", "done", "ready"}
+_BACKWARD_JUMPS = frozenset(opcode for name, opcode in dis.opmap.items() if "BACKWARD" in name)
+_ESCAPE_WARNING = SyntaxWarning if sys.version_info >= (3, 12) else DeprecationWarning
+_parsing = threading.RLock()
+"""Neither `ast.parse` nor `catch_warnings` is safe in two threads at once."""
+_WEIGHTS = {"parameters", "buffers", "modules", "children", "state_dict", "param_groups"}
+
+
+@dataclass(frozen=True, slots=True)
+class LoopSyntax:
+    """A `for` or `while` statement, or a comprehension."""
+
+    first: int
+    body: int
+    """The first line that is not its header's. Its `first`, if the lines cannot tell the two apart."""
+    last: int
+    polls: bool = False
+    """It waits for something else to happen, so timing decides how often it goes round in vain."""
+
+    @property
+    def is_compact(self) -> bool:
+        return self.body == self.first
+
+
+def loops_of(code: CodeType) -> tuple[LoopSyntax, ...]:
+    """The loops that a frame of `code` runs itself, outer ones first."""
+    if _BACKWARD_JUMPS.isdisjoint(code.co_code[::2]):  # which spares most files their parsing
+        return ()
+    first_line = 0 if code.co_name == "<module>" else code.co_firstlineno
+    return _loops_by_scope(code.co_filename).get((code.co_name, first_line), ())
+
+
+def statement_lines(source: str, line: int) -> LoopSyntax | tuple[int, int] | None:
+    """The first and last line of the statement that `line` is part of, or whose header it is part of."""
+    found: tuple[int, int] | None = None
+    for node in ast.walk(_parse(source)):  # outer nodes come first
+        if isinstance(node, ast.stmt):
+            last = node.end_lineno or node.lineno
+            body = getattr(node, "body", None)
+            if node.lineno <= line <= (_header_end(node) if body else last):
+                if isinstance(node, _Loop):
+                    return _loop(node)
+                found = node.lineno, last
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def names_at(filename: str, line: int) -> str:
+    """The names of the program's own choosing in the function around `line`, sorted and spaced.
+
+    Other loops of the function are left out, since each may use `loss` for a thing of its own.
+    """
+    tree = _tree(filename)
+    names = set(_names_in(_function_around(tree, line) or tree, line))
+    torch = sys.modules.get("torch")
+    theirs = (torch, torch.Tensor, torch.nn.functional, torch.linalg, torch.cuda) if torch else ()
+    attributes = {name for name in names if name.startswith(".")}
+    names -= {name for name in attributes if any(name[1:] in _attributes_of(owner) for owner in theirs)}
+    return " ".join(sorted(names))
+
+
+@functools.cache
+def _attributes_of(owner: object) -> frozenset[str]:
+    """Not `hasattr`, which makes torch import a module of that name."""
+    return frozenset(dir(owner))
+
+
+def _function_around(node: ast.AST, line: int) -> ast.AST | None:
+    for child in ast.iter_child_nodes(node):
+        is_elsewhere = isinstance(child, ast.expr) or (
+            isinstance(child, ast.stmt) and not _covers(child, line)
+        )
+        if not is_elsewhere and (function := _function_around(child, line)):
+            return function
+    return node if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) else None
+
+
+def _names_in(node: ast.AST, line: int) -> Iterator[str]:
+    """An attribute's name starts with a dot."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield child.name
+            continue
+        if isinstance(child, _Loop) and not _covers(child, line):
+            continue
+        if isinstance(child, ast.arg):
+            yield child.arg
+        elif isinstance(child, ast.Attribute):
+            yield f".{child.attr}"
+        elif isinstance(child, ast.Name) and (
+            isinstance(child.ctx, ast.Store) or child.id not in vars(builtins)
+        ):
+            yield child.id
+        yield from _names_in(child, line)
+
+
+def _covers(node: ast.stmt, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or node.lineno)
+
+
+def _tree(filename: str) -> ast.Module:
+    return _parse("".join(linecache.getlines(filename)))
+
+
+@functools.lru_cache(maxsize=4)
+def _parse(source: str) -> ast.Module:
+    try:
+        # The program had these warnings when it imported the file.
+        with _parsing, warnings.catch_warnings(action="ignore", category=_ESCAPE_WARNING):
+            return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+@functools.lru_cache(maxsize=1024)
+def _loops_by_scope(filename: str) -> dict[tuple[str, int], tuple[LoopSyntax, ...]]:
+    """By the name and first line of the code object that runs them."""
+    scopes: dict[tuple[str, int], tuple[LoopSyntax, ...]] = {}
+    pending: list[tuple[ast.AST, tuple[str, int]]] = [(_tree(filename), ("<module>", 0))]
+    while pending:
+        node, scope = pending.pop()
+        if isinstance(node, _Function | ast.ClassDef):
+            lines = [node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))]
+            scope = getattr(node, "name", "<lambda>"), min(lines)
+        elif isinstance(node, _Comprehension) and not isinstance(node, _INLINED):
+            scope = _COMPREHENSION_NAMES[type(node)], node.lineno
+        if isinstance(node, _Loop | _Comprehension) and not _is_over_weights(node):
+            known = scopes.get(scope, ())
+            loop = _loop(node)
+            if not any(outer.first <= loop.first <= outer.last and outer.is_compact for outer in known):
+                scopes[scope] = (*known, loop)
+        pending += ((child, scope) for child in ast.iter_child_nodes(node))
+    return scopes
+
+
+def _loop(node: _Loop | _Comprehension) -> LoopSyntax:
+    if not isinstance(node, _Loop):
+        return LoopSyntax(node.lineno, node.lineno, node.end_lineno or node.lineno)
+    header_end = _header_end(node)
+    body = header_end + 1 if node.body[0].lineno > header_end else node.lineno
+    polls = isinstance(node, ast.While) and any(map(_is_polling, _own_nodes(node)))
+    return LoopSyntax(node.lineno, body, node.body[-1].end_lineno or node.lineno, polls)
+
+
+def _header_end(node: ast.stmt) -> int:
+    parts = (
+        part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.stmt | ast.ExceptHandler)
+    )
+    ends = (getattr(each, "end_lineno", 0) for part in parts for each in ast.walk(part))
+    return max(node.lineno, max(ends, default=0))
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, _Loop | _Function):
+            yield child
+            yield from _own_nodes(child)
+
+
+def _is_polling(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        if (name := _name(node.func)) == "empty":
+            return not (node.args or node.keywords)  # a queue's, and not torch's
+        return name in _POLLING_CALLS or any(word.arg == "timeout" for word in node.keywords)
+    return _name(node) == "Empty"
+
+
+def _is_over_weights(node: _Loop | _Comprehension) -> bool:
+    """Such a loop is as long as the model is large. It is one job, and has no pace of its own."""
+    if isinstance(node, ast.While):
+        return False
+    source = node.iter if isinstance(node, ast.For | ast.AsyncFor) else node.generators[0].iter
+    return any(_name(part).removeprefix("named_") in _WEIGHTS for part in ast.walk(source))
+
+
+def _name(node: ast.AST) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
