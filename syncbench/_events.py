@@ -65,6 +65,8 @@ class Sync:
     """The reason given to the enclosing `allow()`."""
     annotation: str | None = None
     """The enclosing `record_function` or NVTX range of a traced wait."""
+    names: str = ""
+    """Those in use around the site, if it is a line of the user's."""
 
     @property
     def file(self) -> str | None:

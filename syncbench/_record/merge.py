@@ -7,7 +7,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from syncbench._events import STEP_BASES, SiteKey
-from syncbench._record.result import PHASES, Race, Rank, Run, Site, total_blocked_us
+from syncbench._record.paces import by_loop, merged_loops
+from syncbench._record.paths import commonest
+from syncbench._record.result import PHASES, CallPath, Race, Rank, Run, Site, total_blocked_us
 from syncbench._record.steps import LISTED_STEPS, LISTED_TRACE_STEPS
 
 _Key = TypeVar("_Key")
@@ -54,6 +56,8 @@ def _merge(runs: list[Run], per_step: Callable[[Iterable[int]], int]) -> Run:
         runs[0],
         sites=_merge_alike((site for run in runs for site in run.sites), per_step),
         stalls=_merge_alike((stall for run in runs for stall in run.stalls), per_step),
+        loops=merged_loops(loop for run in runs for loop in run.loops),
+        parameter_count=max(run.parameter_count for run in runs),
         checks=[check for run in runs for check in run.checks],
         step_basis=next((run.step_basis for run in runs if run.step_basis), None),
         races=add_up_races(race for run in runs for race in run.races),
@@ -82,8 +86,16 @@ def _merge_alike(sites: Iterable[Site], per_step: Callable[[Iterable[int]], int]
 
 def _merge_sites(sites: list[Site], per_step: Callable[[Iterable[int]], int]) -> Site:
     phases = _add_up(site.phases for site in sites)
+    stack, paths = commonest(
+        (tuple(path.stack), path.count)
+        for site in sites
+        for path in site.paths or [CallPath(stack=site.stack, count=site.count)]
+    )
     return replace(
         sites[0],
+        stack=stack,
+        paths=paths,
+        paces=list(by_loop(pace for site in sites for pace in site.paces).values()),
         count=sum(site.count for site in sites),
         blocked_us=total_blocked_us(sites),
         nbytes=max(filter(None, (site.nbytes for site in sites)), default=None),

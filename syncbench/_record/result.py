@@ -14,6 +14,9 @@ FORMAT = 1
 
 Phase = Literal["setup", "first", "steady", "periodic", "teardown"]
 PHASES: tuple[Phase, ...] = ("setup", "first", "steady", "periodic", "teardown")
+LoopRole = Literal["steps", "outer", "model", "task", "polling", "plain"]
+"""What a loop's passes do: end updates or marked steps; hold a loop that does; call a module; wait for work;
+or none of these. A task is a function that a pool, a loader or a thread calls, and each call is a pass."""
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -28,6 +31,73 @@ class Saving(Record, kw_only=True):
     """The later sync that would inherit the wait, as `Site.label` names it, or "a full launch queue"."""
     doubt: str | None = None
     """Why the estimate is less sure than usual."""
+
+
+class CallPath(Record, kw_only=True):
+    """One way in which the program reaches a site."""
+
+    stack: list[Location]
+    count: int
+
+
+class Pace(Record, kw_only=True):
+    """How often something happens in the passes of one loop."""
+
+    loop: str
+    """The loop's `id`."""
+    count: int
+    warm_up: int = 0
+    """The part of `count` in the first pass, if the loop `has_warm_up`. The figures below leave it out."""
+    per_pass: int = 0
+    """The count in a typical pass."""
+    extra: int = 0
+    """By how much the passes went above `per_pass`, in all."""
+    most_extra: int = 0
+    """The most of `extra` in one pass."""
+    first: int = 0
+    """The first pass in which it happened, counted from 1 over all visits to the loop."""
+    earliest: int = 0
+    """The same, but counted from the start of each visit."""
+    last: int = 0
+    saving: Saving | None = None
+    """Per pass of the loop."""
+
+
+class SourceLoop(Record, kw_only=True):
+    """A loop of the program that runs at a pace of its own, reached by one call path."""
+
+    id: str
+    """Tells the loops of one run apart."""
+    location: Location
+    callers: list[Location] = []
+    """The lines that led to it, innermost first."""
+    role: LoopRole
+    passes: int
+    """Over all visits. Like steps, passes are not summed over ranks."""
+    visits: int = 1
+    longest: int = 0
+    """The passes of the longest visit."""
+    has_warm_up: bool = False
+    """Its first pass, where state is created lazily, is set apart."""
+    depends_on_timing: bool = False
+    """It runs beside the main thread or waits for another, so its length may differ between equal runs."""
+    starts: Pace | None = None
+    """Its visits, in the passes of the loop around it."""
+    is_bound: bool = False
+    """It is a part of a pass of the loop around it, and no stage with a length of its own."""
+    pass_us: float | None = None
+    """The modelled time of one pass."""
+    saving: Saving | None = None
+    """Per pass, for removing every sync in it."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.location.file}:{self.location.line}"
+
+    @property
+    def parent(self) -> str | None:
+        """The `id` of the loop around it."""
+        return self.starts.loop if self.starts else None
 
 
 class Site(Record, kw_only=True):
@@ -45,6 +115,13 @@ class Site(Record, kw_only=True):
     excerpt: Excerpt | None = None
     caller: Location | None = None
     stack: list[Location] = []
+    """The call path that causes most of its syncs."""
+    paths: list[CallPath] = []
+    """The commonest call paths, the commonest first. Empty if there is only one."""
+    names: str = ""
+    """Of a line of the user's: the names in use around it, spaced. They tell a rename from another value."""
+    paces: list[Pace] = []
+    """One for each loop that it syncs in. A sync belongs to the innermost loop around it, if there is one."""
     in_backward: bool = False
     allowed: str | None = None
     annotation: str | None = None
@@ -263,6 +340,10 @@ class Run(Record, kw_only=True):
     checks: list[Check]
     step_basis: StepBasis | None = None
     loop: Loop | None = None
+    loops: list[SourceLoop] = []
+    """In source order. Only a profiled program has any."""
+    parameter_count: int = 0
+    """How many parameter tensors the program's modules made."""
     ranks: list[Rank] = []
     """Empty when the run has one rank. Otherwise counts are summed over these, and steps are not."""
     races: list[Race] = []
@@ -307,6 +388,22 @@ class Run(Record, kw_only=True):
     @property
     def blocked_us(self) -> float | None:
         return total_blocked_us(self.sites)
+
+    def sites_in(self, loop: SourceLoop) -> list[tuple[Site, Pace]]:
+        """Without those of the loops inside it."""
+        return [(site, pace) for site in self.sites for pace in site.paces if pace.loop == loop.id]
+
+    def syncs_in(self, loop: SourceLoop) -> int:
+        return sum(pace.count for _, pace in self.sites_in(loop))
+
+    def syncs_per_pass(self, loop: SourceLoop) -> int:
+        """In a typical pass."""
+        return sum(pace.per_pass for _, pace in self.sites_in(loop))
+
+    @property
+    def busiest_loop(self) -> SourceLoop | None:
+        """The one that syncs most, if any does."""
+        return max(filter(self.syncs_in, self.loops), key=self.syncs_in, default=None)
 
     @property
     def checks_hold(self) -> bool:

@@ -86,7 +86,9 @@ class Session:
         if rules.unobserved or not (self._listeners or rules.forbidden):
             return
         place = place or self.locator.resolve(self.locator.raw_stack(sys._getframe(1)))
-        sync = Sync(kind, op, place.site, place.caller, place.stack, in_backward, rules.allowed)
+        sync = Sync(
+            kind, op, place.site, place.caller, place.stack, in_backward, rules.allowed, names=place.names
+        )
         self.emit(Wait(sync=sync, stream=stream, scope=scope, event=event, nbytes=nbytes))
         if rules.forbidden:
             raise ForbiddenSyncError(_describe(sync))

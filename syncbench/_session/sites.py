@@ -10,6 +10,7 @@ from syncbench._secrets import redact_source
 from syncbench._session import paths
 from syncbench._session.excerpts import excerpt_at
 from syncbench._session.statements import loop_around, statement_at
+from syncbench._session.syntax import names_at
 
 _THIN_WRAPPERS = (
     "torch/_jit_internal.py",  # only picks one of two functions in functional.py, as for torch.unique
@@ -42,6 +43,7 @@ class Place:
     site: Location | None
     caller: Location | None
     stack: tuple[Location, ...]
+    names: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,9 @@ class Locator:
 
     def here(self) -> Place:
         return self.resolve(self.raw_stack(sys._getframe(1)))
+
+    def file_of(self, frame: FrameType) -> _File:
+        return self._files.get(frame.f_code.co_filename) or self._learn_file(frame)
 
     def loops(self) -> list[LoopLines]:
         """The loops that this thread is in. Those of torch, and of a runner such as pytest, are left out."""
@@ -113,6 +118,7 @@ class Locator:
             site=self._with_statement(*stack[0]) if stack else None,
             caller=self._with_statement(*caller) if caller else None,
             stack=tuple(self._location(*entry) for entry in stack[:_DEEPEST_STACK]),
+            names=names_at(caller[0].co_filename, caller[1]) if caller and caller is stack[0] else "",
         )
 
     def _location(self, code: CodeType, line: int) -> Location:
