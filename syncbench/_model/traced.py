@@ -93,6 +93,7 @@ class _Rank:
         return Saving(
             per_step_us=saved_us / share_replayed / self._steps,
             moves_to=saving.moves_to,
+            moves_to_site=saving.moves_to_site,
             doubt=saving.doubt or self._doubt(sites, points),
         )
 
@@ -123,6 +124,7 @@ def _saving(ranks: Sequence[_Rank], sites: Collection[SiteKey]) -> Saving:
     return Saving(
         per_step_us=round(fmean(saving.per_step_us for saving in savings), 3),
         moves_to=savings[0].moves_to,
+        moves_to_site=savings[0].moves_to_site,
         doubt=next((saving.doubt for saving in savings if saving.doubt), None),
     )
 

@@ -1,0 +1,71 @@
+"""Whether a fix matters: the share of a modelled step that it saves, with the range of the model's error."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from syncbench._record.result import Run
+
+_NEGLIGIBLE_PERCENT = 1
+_MOSTLY_IDLE_PERCENT = 50
+_ALWAYS_BUSY_PERCENT = 95
+
+
+@dataclass(frozen=True)
+class Worth:
+    """The percentages are of the step before the fix, and have only the digits that they earn."""
+
+    percent: float
+    low_percent: float
+    high_percent: float
+    verdict: Literal["saves", "costs", "negligible", "unclear"]
+    limit: Literal["gpu", "host", "overlap"]
+    """Why it is so: the GPU was busy anyway, the host is too slow anyway, or the two now work at once."""
+    gpu_busy_percent: int
+    may_be_too_small: bool
+
+
+def worth_of_removing(run: Run) -> Worth | None:
+    """For all of a simulated run's syncs. None without steps or syncs."""
+    if not (run.modelling and run.modelling.step_without_syncs_us):
+        return None
+    return _worth(run, run.modelling.step_us, run.modelling.step_without_syncs_us)
+
+
+def worth_of_change(before: Run, after: Run) -> Worth | None:
+    """None unless both have steps of one kind, modelled on one GPU."""
+    is_alike = (before.step_basis, before.environment.gpu) == (after.step_basis, after.environment.gpu)
+    if not (is_alike and before.modelling and after.modelling and after.modelling.step_us):
+        return None
+    return _worth(before, before.modelling.step_us, after.modelling.step_us)
+
+
+def _worth(run: Run, before_us: Sequence[float], after_us: Sequence[float]) -> Worth | None:
+    times = run.times
+    if not (times and times.wall_us and times.gpu_busy_us is not None and before_us and all(before_us)):
+        return None
+    percents = [100 * (1 - after / before) for before, after in zip(before_us, after_us, strict=True)]
+    low, high = min(percents), max(percents)
+    busy_percent = int(100 * times.gpu_busy_us / times.wall_us)
+    is_idle = busy_percent < _MOSTLY_IDLE_PERCENT
+    verdict: Literal["saves", "costs", "negligible", "unclear"]
+    if max(-low, high) < _NEGLIGIBLE_PERCENT:
+        verdict = "negligible"
+    else:
+        verdict = "saves" if low > 0 else "costs" if high < 0 else "unclear"
+    is_gpu_bound = busy_percent >= _ALWAYS_BUSY_PERCENT and verdict == "negligible"
+    return Worth(
+        percent=_rounded(percents[0], round),
+        low_percent=_rounded(low, math.floor),
+        high_percent=_rounded(high, math.ceil),
+        verdict=verdict,
+        limit="gpu" if is_gpu_bound else "host" if is_idle and verdict == "negligible" else "overlap",
+        gpu_busy_percent=busy_percent,
+        may_be_too_small=is_idle,
+    )
+
+
+def _rounded(percent: float, to_whole: Callable[[float], int]) -> float:
+    unit = 0.1 if abs(percent) < 1 else 1 if abs(percent) < 20 else 5
+    return round(to_whole(round(percent / unit, 6)) * unit, 1)
