@@ -21,6 +21,25 @@ StepBasis = Literal["marked", "update", "module"]
 """What ends a step: an explicit mark, an optimizer update, or an outermost module call."""
 STEP_BASES: tuple[StepBasis, ...] = get_args(StepBasis)
 """The best first."""
+Precision = Literal["half", "tf32", "single", "double"]
+KernelFamily = Literal[
+    "pointwise",
+    "strided",
+    "transposing",
+    "concatenation",
+    "gather",
+    "reduction",
+    "norm",
+    "softmax",
+    "batch_statistics",
+    "product",
+    "plain_product",
+    "unaligned_product",
+    "convolution",
+    "attention",
+    "other",
+]
+"""Kernels whose times follow the same constants. docs/kernel-times.md describes them."""
 SiteKey = tuple[object, ...]
 LoopLines = tuple[str, int, int]
 """A `for` or `while` statement: its file, and its first and last line."""
@@ -92,18 +111,28 @@ class BaseEvent:
     rank: int = 0
     thread: int = 0
     stream: int = 0
+    host_us: float = 0
+    """The program's own host time since the event before, where that was measured and is not negligible."""
 
 
 @dataclass(slots=True, kw_only=True)
 class Launch(BaseEvent):
-    """The host queues work on a stream. Its length is given, or follows from `flops` and `nbytes`."""
+    """The host queues work on a stream. Its length is given, or follows from its family and sizes."""
 
     name: str
+    family: KernelFamily = "pointwise"
     flops: int = 0
     nbytes: int = 0
-    precision: Literal["half", "single", "double"] = "single"
+    elements: int = 0
+    serial_steps: int = 0
+    """How much one block has to do in sequence, such as the inner dimension of a product."""
+    kernels: int = 1
+    """How many launches share this work, as those of a foreach operator do."""
+    precision: Precision = "single"
     crosses_bus: bool = False
     """A copy between host and device, so `nbytes` move at the speed of the bus."""
+    is_pageable: bool = False
+    """The host's side of that copy is not pinned."""
     device_us: float | None = None
 
 
@@ -116,6 +145,10 @@ class Wait(BaseEvent):
     event: int | None = None
     nbytes: int = 0
     """The size of the blocking copy that is part of this wait."""
+    is_pinned: bool = False
+    """The host's side of that copy is pinned."""
+    reads_invented: bool = False
+    """What it brings to the host derives from values that `--shapes-only` made up."""
     blocked_us: float | None = None
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from syncbench._errors import UsageError
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
@@ -14,6 +16,17 @@ class RunOptions:
     timeout: float | None = None
     operators: bool = False
     """Whether `cuda` traces backward syncs to their operators and forward lines, which costs time."""
+    shapes_only: bool = False
+    """Whether `sim` skips the arithmetic of large tensors."""
+    step_ms: float | None = None
+    """What `sim` scales a step's device work to."""
+
+    def __post_init__(self) -> None:
+        if self.shapes_only or self.step_ms is not None:
+            if self.backend == "cuda":
+                flag = "--shapes-only" if self.shapes_only else "--step-ms"
+                raise UsageError(f"{flag} is for the sim backend: leave it out, or use --backend sim")
+            object.__setattr__(self, "backend", "sim")
 
     def flags_for_a_gpu(self) -> list[str]:
         """The flags that repeat the run on a real GPU."""

@@ -100,6 +100,7 @@ def _merge_sites(sites: list[Site], per_step: Callable[[Iterable[int]], int]) ->
         blocked_us=total_blocked_us(sites),
         nbytes=max(filter(None, (site.nbytes for site in sites)), default=None),
         per_step=per_step(site.per_step for site in sites),
+        reads_invented=any(site.reads_invented for site in sites),
         phases={phase: phases[phase] for phase in PHASES if phase in phases},
         periodic_steps=sorted({step for site in sites for step in site.periodic_steps})[:LISTED_STEPS],
         ranks=dict(sorted(_add_up(site.ranks for site in sites).items())),

@@ -29,6 +29,8 @@ class Saving(Record, kw_only=True):
     per_step_us: float
     moves_to: str | None = None
     """The later sync that would inherit the wait, as `Site.label` names it, or "a full launch queue"."""
+    moves_to_site: bool | None = None
+    """Whether `moves_to` names a site, and not something else that holds the host. Older results lack it."""
     doubt: str | None = None
     """Why the estimate is less sure than usual."""
 
@@ -138,6 +140,8 @@ class Site(Record, kw_only=True):
     saving: Saving | None = None
     nbytes: int | None = None
     """Of a stalled upload: the size of the largest."""
+    reads_invented: bool = False
+    """It reads values that `--shapes-only` made up, so what the program does next may differ on a GPU."""
 
     @property
     def key(self) -> SiteKey:
@@ -242,6 +246,23 @@ class Times(Record, kw_only=True):
     gpu_idle_us: float | None = None
     closing_sync_us: float | None = None
     """The profiler's own closing sync, which is no site."""
+
+
+class Modelling(Record, kw_only=True):
+    """How a simulated run's times were modelled, and how far they may be off."""
+
+    kernel_error: float
+    """The known relative error of kernel times. 0 where `step_ms` set them."""
+    scaled_from: str | None = None
+    """The GPU whose fit stands in for over a quarter of the kernels' time, for want of measurements."""
+    step_ms: float | None = None
+    """What `--step-ms` scaled a step's device work to."""
+    own_host_us: float | None = None
+    """A profiled program's own host work in a step, such as loading data, as measured where it ran."""
+    step_us: list[float] = []
+    """A step as modelled, then with slow kernels and a quick host, then with quick kernels and a slow host."""
+    step_without_syncs_us: list[float] = []
+    """The same three with all syncs removed."""
 
 
 class Rank(Record, kw_only=True):
@@ -351,6 +372,9 @@ class Run(Record, kw_only=True):
     """Calls that may hold the host though they are no syncs, so they are in no count. Of kind "upload": large
     `non_blocking` uploads from pageable memory. Of kind "explicit": `empty_cache()`."""
     times: Times | None = None
+    modelling: Modelling | None = None
+    shapes_only: bool = False
+    """Large tensors had no values, so the run has no results to compare."""
     saving: Saving | None = None
     """For removing every site at once."""
     timeline: Timeline | None = None
