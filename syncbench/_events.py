@@ -86,6 +86,10 @@ class Sync:
     """The enclosing `record_function` or NVTX range of a traced wait."""
     names: str = ""
     """Those in use around the site, if it is a line of the user's."""
+    breaks_graph: bool = False
+    """`torch.compile` ends a graph at this line too. Only the simulator tells."""
+    ran_eagerly: bool = False
+    """It is inside a compiled function that the simulator could not trace, so a GPU may not have it."""
 
     @property
     def file(self) -> str | None:
@@ -134,6 +138,8 @@ class Launch(BaseEvent):
     is_pageable: bool = False
     """The host's side of that copy is not pinned."""
     device_us: float | None = None
+    is_batched: bool = False
+    """The host call that queued the launch before it, such as a compiled graph's, queued this one too."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -127,6 +127,10 @@ class Site(Record, kw_only=True):
     in_backward: bool = False
     allowed: str | None = None
     annotation: str | None = None
+    breaks_graph: bool = False
+    """`torch.compile` ends a graph at this line too. Only the simulator tells."""
+    ran_eagerly: bool = False
+    """It is inside a compiled function that the simulator could not trace, so a GPU may not have it."""
     per_step: int = 0
     """The count in a typical step."""
     phases: dict[Phase, int] = {}
