@@ -21,18 +21,12 @@ def _refuse_graph(*args: Any, **kwargs: Any) -> NoReturn:
     refuse("CUDA graphs")
 
 
-def _refuse_triton(run: object, kernel: Any, *args: Any, **kwargs: Any) -> NoReturn:
-    while hasattr(kernel, "fn"):  # through autotuners to the plain function
-        kernel = kernel.fn
-    refuse(f"the Triton kernel {kernel.__name__}")
-
-
 def _refuse_jiterator(*args: Any, **kwargs: Any) -> NoReturn:
-    refuse("a kernel of torch.cuda.jiterator")
+    refuse("a kernel of torch.cuda.jiterator", "Write its formula with torch's operators")
 
 
 def _refuse_sharing(*args: Any, **kwargs: Any) -> NoReturn:
-    refuse("CUDA IPC, which hands device tensors to another process")
+    refuse("CUDA IPC, which hands device tensors to another process", "Send `tensor.cpu()` instead")
 
 
 def _export_memory(export: Callable[..., Any], tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -44,7 +38,7 @@ def _export_memory(export: Callable[..., Any], tensor: torch.Tensor, *args: Any,
 def _compile_extension(build: Callable[..., Any], name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
     files = [sources] if isinstance(sources, str) else sources
     if kwargs.get("with_cuda") or any(str(file).endswith((".cu", ".cuh")) for file in files):
-        refuse(f"the custom CUDA extension {name}")
+        refuse(f"the custom CUDA extension {name}", "Switch to the library's PyTorch or Triton code")
     return build(name, sources, *args, **kwargs)
 
 
@@ -66,14 +60,6 @@ def _notice_extension(name: str, path: str) -> None:
 def _load_extension(load: Callable[..., Any], loader: ExtensionFileLoader, spec: ModuleSpec) -> Any:
     _notice_extension(spec.name, loader.path)
     return load(loader, spec)
-
-
-def _stay_eager(choose: object, compiler: object) -> None:
-    """Compiled code would have the simulator traced into it."""
-    if compiler:
-        gpu.caution(
-            "torch.compile ran eagerly: the counts describe eager code, and compiled code may differ."
-        )
 
 
 def _set_default_type(set_type: Callable[[Any], None], tensor_type: Any) -> None:
@@ -104,14 +90,10 @@ def install(patches: Patches) -> None:
     patches.add(torch.UntypedStorage, _share_cuda_=_refuse_sharing)
     patches.wrap(torch._C, "_to_dlpack", _export_memory)
     patches.wrap(torch._C, "_to_dlpack_versioned", _export_memory)
-    patches.on_exit(torch.compiler.set_stance("force_eager").__exit__, None, None, None)
-    patches.wrap(sys.modules["torch._dynamo.eval_frame"], "_callback_from_stance", _stay_eager)
     patches.wrap(torch._C, "_set_default_tensor_type", _set_default_type)
     patches.wrap(torch.autograd.profiler.profile, "__init__", _start_profiler)
     patches.wrap(ExtensionFileLoader, "create_module", _load_extension)
     patches.wrap_once_imported("torch.utils.cpp_extension", "_jit_compile", _compile_extension)
-    patches.wrap_once_imported("triton.runtime.jit", "JITFunction.run", _refuse_triton)
-    patches.wrap_once_imported("triton.runtime.autotuner", "Autotuner.run", _refuse_triton)
     for name, module in list(sys.modules.items()):
         if isinstance(loader := getattr(module, "__dict__", {}).get("__loader__"), ExtensionFileLoader):
             _notice_extension(name, loader.path)

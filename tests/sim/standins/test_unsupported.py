@@ -14,8 +14,8 @@ from tests.sim.observe import kinds
 pytestmark = pytest.mark.filterwarnings("ignore:syncbench")
 
 
-def assert_refused(sim, call, name):
-    with pytest.raises(RuntimeError, match=name):
+def assert_refused(sim, call, name, way_past=""):
+    with pytest.raises(RuntimeError, match=f"{name}.*{way_past}.*or use the cuda backend"):
         call()
     assert any(name in note for note in sim.session.notes)
 
@@ -24,21 +24,14 @@ def test_cuda_graphs(sim):
     assert_refused(sim, torch.cuda.CUDAGraph, "CUDA graphs")
 
 
-def test_triton(sim):
-    triton = pytest.importorskip("triton")
-
-    @triton.jit
-    def fused_scale(pointer):
-        pass
-
-    assert_refused(sim, lambda: fused_scale[(1,)](torch.ones(1, device="cuda")), "Triton kernel fused_scale")
-
-
 def test_an_extension_that_is_compiled_on_the_spot(sim, tmp_path):
     from torch.utils.cpp_extension import load
 
     assert_refused(
-        sim, lambda: load("fast_scan", ["scan.cu"], build_directory=tmp_path), "extension fast_scan"
+        sim,
+        lambda: load("fast_scan", ["scan.cu"], build_directory=tmp_path),
+        "extension fast_scan",
+        "PyTorch or Triton",
     )
 
 
@@ -52,11 +45,13 @@ def test_an_extension_that_links_to_torchs_cuda(sim, tmp_path, monkeypatch):
 
 def test_an_operator_with_only_a_compiled_cuda_kernel(sim):
     library = torch.library.Library("syncbench_tests", "FRAGMENT")
-    library.define("native(Tensor x) -> Tensor")
-    # Registered beneath torch.library, as C++ would.
-    library.m.impl("native", "CUDA", lambda x: x, False)
-    x = torch.ones(1, device="cuda")
-    assert_refused(sim, lambda: torch.ops.syncbench_tests.native(x), "operator syncbench_tests::native")
+    for name in ("native", "mended"):
+        library.define(f"{name}(Tensor x) -> Tensor")
+        library.m.impl(name, "CUDA", lambda x: x, False)  # beneath torch.library, as C++ would
+    torch.library.register_kernel("syncbench_tests::mended", "cpu", lambda x: x + 1, lib=library)
+    x, operators = torch.ones(1, device="cuda"), torch.ops.syncbench_tests
+    assert_refused(sim, lambda: operators.native(x), "operator syncbench_tests::native", "register_kernel")
+    assert (operators.mended(x).is_cuda, operators.mended(x).item()) == (True, 2)
 
 
 def test_an_operator_of_torch_with_no_cpu_kernel(sim):
@@ -72,17 +67,6 @@ def test_a_custom_operator_in_python_is_looked_into(sim):
     x = torch.ones(2, device="cuda")
     assert kinds(lambda: total(x)) == ["download"]
     assert (total(x).is_cuda, total(x).item(), sim.session.notes) == (True, 2, [])
-
-
-@pytest.mark.parametrize("fullgraph", [False, True])
-def test_compiled_code_runs_eagerly_and_says_so(sim, fullgraph):
-    def never(graph, inputs):
-        raise AssertionError("compiled")
-
-    compiled = torch.compile(lambda x: x.sum().item(), backend=never, fullgraph=fullgraph)
-    assert kinds(lambda: compiled(torch.ones(2, device="cuda"))) == ["read"]
-    (note,) = sim.session.notes
-    assert "torch.compile ran eagerly" in note
 
 
 def test_a_higher_order_operator_runs(sim):

@@ -1,0 +1,1 @@
+"""`torch.compile`. Dynamo really traces, and its graphs are run node by node on the simulated GPU."""

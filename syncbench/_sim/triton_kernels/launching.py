@@ -1,0 +1,161 @@
+"""Launching a Triton kernel on the simulated GPU: its arguments, its grid, its autotuner and the driver."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from syncbench._sim.device.gpu import gpu, refuse
+from syncbench._sim.device.placement import is_pinned, on_device
+from syncbench._sim.private.internals import functions_unseen
+from syncbench._sim.private.patching import Patches
+
+_WAITS_PER_BENCHMARK = 3  # triton.testing.do_bench: after a first call, after an estimate, and at the end
+_HALF_TYPES = (torch.float16, torch.bfloat16)
+
+
+def _run(real: object, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> "_Compiled":
+    if warmup:
+        return _Compiled(kernel)
+    if kernel.is_gluon():
+        refuse(f"the Gluon kernel {kernel.__name__}", "Call the library's Triton or PyTorch version of it")
+    for hook in kernel.pre_run_hooks:
+        hook(*args, **kwargs)
+    # The other keywords, such as num_warps, only tune the generated code.
+    bound = kernel.signature.bind(
+        *args, **{name: kwargs[name] for name in kernel.arg_names if name in kwargs}
+    )
+    bound.apply_defaults()
+    arguments = dict(bound.arguments)
+    sizes = tuple(map(operator.index, grid(arguments) if callable(grid) else grid))  # a tensor in it syncs
+    with functions_unseen():
+        tensors = list(_tensors_in(arguments.values()))
+        for position, value in enumerate(arguments.values()):
+            if not all(on_device(t) or is_pinned(t) or not t.numel() for t in _tensors_in((value,))):
+                raise ValueError(
+                    f"Pointer argument (at {position}) cannot be accessed from Triton (cpu tensor?)"
+                )
+    _launch(kernel, arguments, sizes, tensors)
+    return _Compiled(kernel)
+
+
+def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, tuple):
+            yield from _tensors_in(value)
+        elif isinstance(base := getattr(value, "base", None), Tensor):  # a descriptor, or `reinterpret`
+            yield base
+
+
+def _launch(kernel: Any, arguments: dict[str, Any], grid: tuple[int, ...], tensors: list[Tensor]) -> None:
+    from syncbench._sim.triton_kernels import interpreter
+
+    with functions_unseen():
+        interpreter.run(kernel, arguments, grid)
+        gpu.uses += 1
+        gpu.launch(
+            kernel.__name__,
+            nbytes=sum(tensor.numel() * tensor.element_size() for tensor in tensors),
+            precision="half" if any(tensor.dtype in _HALF_TYPES for tensor in tensors) else "single",
+        )
+
+
+class _Compiled:
+    """What a launch or `warmup` returns. Programs size their grids by it, so it asks for few resources."""
+
+    n_regs = 32
+    n_spills = 0
+    metadata = SimpleNamespace(shared=1)
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+
+    def _init_handles(self) -> None:
+        """Triton's tutorials call this to learn `n_regs`."""
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return self._kernel[grid]  # type: ignore[no-any-return]
+
+
+def _time_config(benchmark: object, *args: Any, **kwargs: Any) -> list[float]:
+    """Only the waits are left of a benchmark. All configurations tie, and so the first is chosen."""
+    for _ in range(_WAITS_PER_BENCHMARK):
+        gpu.synchronize()
+    return [1.0] * 3  # the median, and two more quantiles
+
+
+def _past_disk_cache(
+    check: object, tuner: object, key: object, configs: object, tune: Callable[[], None]
+) -> bool:
+    """A later run on a real GPU must not find our choice there."""
+    tune()
+    return False
+
+
+class _Driver:
+    """What libraries ask of Triton's driver."""
+
+    def __init__(self) -> None:
+        self.utils = self
+
+    def get_device_properties(self, device: int) -> dict[str, int]:
+        properties: Any = torch.cuda.get_device_properties(device)
+        return {
+            "max_shared_mem": properties.shared_memory_per_block_optin,
+            "max_num_regs": properties.regs_per_multiprocessor,
+            "multiprocessor_count": properties.multi_processor_count,
+            "warpSize": properties.warp_size,
+            "sm_clock_rate": properties.clock_rate,
+            "mem_clock_rate": properties.memory_clock_rate,
+            "mem_bus_width": properties.memory_bus_width,
+        }
+
+    def get_current_target(self) -> Any:
+        from triton.backends.compiler import GPUTarget
+
+        major, minor = torch.cuda.get_device_capability()
+        return GPUTarget("cuda", 10 * major + minor, self.get_device_properties(0)["warpSize"])
+
+    def get_current_device(self) -> int:
+        return torch.cuda.current_device()
+
+    def get_current_stream(self, device: int | None = None) -> int:
+        return torch.cuda.current_stream(device).cuda_stream
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cuda", torch.cuda.current_device())
+
+    def get_device_interface(self) -> Any:
+        return torch.cuda
+
+    def get_benchmarker(self) -> Any:
+        from triton.testing import do_bench
+
+        return do_bench
+
+    def get_empty_cache_for_benchmark(self) -> Tensor:
+        return torch.empty(1, device="cuda")
+
+    def clear_cache(self, cache: Tensor) -> None:
+        cache.zero_()
+
+
+def _create_driver(patches: Patches, create: object) -> _Driver:
+    from triton.runtime import driver
+
+    patches.on_exit(driver.__init__)  # or it would keep ours
+    return _Driver()
+
+
+def install(patches: Patches) -> None:
+    wrap = patches.wrap_once_imported
+    wrap("triton.runtime.jit", "JITFunction.run", _run)
+    wrap("triton.runtime.autotuner", "Autotuner._bench", _time_config)
+    wrap("triton.runtime.autotuner", "Autotuner.check_disk_cache", _past_disk_cache)
+    wrap("triton.runtime.driver", "_create_driver", functools.partial(_create_driver, patches))
