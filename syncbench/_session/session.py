@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -81,6 +82,8 @@ class Session:
         scope: Literal["stream", "device", "event"] = "stream",
         event: int | None = None,
         nbytes: int = 0,
+        breaks_graph: bool = False,
+        ran_eagerly: bool = False,
     ) -> None:
         """Report a sync at `place`, which is by default the current line. Raises inside `no_sync()`."""
         if rules.unobserved or not (self._listeners or rules.forbidden):
@@ -89,6 +92,8 @@ class Session:
         sync = Sync(
             kind, op, place.site, place.caller, place.stack, in_backward, rules.allowed, names=place.names
         )
+        if breaks_graph or ran_eagerly:
+            sync = replace(sync, breaks_graph=breaks_graph, ran_eagerly=ran_eagerly)
         self.emit(Wait(sync=sync, stream=stream, scope=scope, event=event, nbytes=nbytes))
         if rules.forbidden:
             raise ForbiddenSyncError(_describe(sync))

@@ -1,5 +1,6 @@
 """From the Python stack to a site and its caller."""
 
+import re
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,8 +14,13 @@ from syncbench._session.statements import loop_around, statement_at
 from syncbench._session.syntax import names_at
 
 _THIN_WRAPPERS = (
+    "torch/_compile.py",
+    "torch/_dynamo/",  # lies between a compiled function and its caller, and holds the operators for streams
+    "torch/_higher_order_ops/",
     "torch/_jit_internal.py",  # only picks one of two functions in functional.py, as for torch.unique
+    "torch/_library/",
     "torch/_ops.py",  # only forwards torch.ops.aten.x(...)
+    "torch/_refs/",  # Dynamo puts some of these in place of torch's own functions
     "torch/_tensor.py",
     "torch/_tensor_str.py",
     "torch/accelerator/",
@@ -29,6 +35,8 @@ _OUR_FOLDER = Path(__file__).resolve().parents[1]
 _CASE_RUNNER = _OUR_FOLDER / "_runner"
 _REFERENCE_CASES = "syncbench/cases/"
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<locals>")
+_AFTER_GRAPH_BREAK = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
+"""How Dynamo names the rest of a function."""
 _DEEPEST_STACK = 40
 _MOST_CACHED_PLACES = 20_000
 
@@ -157,6 +165,7 @@ class Locator:
 def _function_name(code: CodeType) -> str:
     """A comprehension takes its function's name, as it does from Python 3.12 on."""
     if code.co_name not in _COMPREHENSIONS:
-        return code.co_name
+        resumed = _AFTER_GRAPH_BREAK.fullmatch(code.co_name)
+        return resumed[1] if resumed else code.co_name
     outer = [name for name in code.co_qualname.split(".") if name not in _COMPREHENSIONS]
     return outer[-1] if outer else "<module>"

@@ -12,6 +12,7 @@ import torch.utils.flop_counter
 from syncbench._releases import NEWEST_CHECKED, OLDEST, Release
 from syncbench._session.session import Session
 from syncbench._sim import threads
+from syncbench._sim.compiler import tracing
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.functions import routing as function_routing
 from syncbench._sim.mode import MODE
@@ -29,6 +30,7 @@ from syncbench._sim.standins import (
     unsupported,
     workarounds,
 )
+from syncbench._sim.triton_kernels import launching
 
 
 @contextmanager
@@ -52,6 +54,8 @@ def switched_on(session: Session, release: Release) -> Iterator[None]:
             storages,
             graphs,
             implied_waits,
+            tracing,
+            launching,
         ):
             part.install(patches)
         undo.enter_context(threads.following_new_threads())

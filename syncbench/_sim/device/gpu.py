@@ -15,6 +15,7 @@ from syncbench._session.session import Session, rules
 from syncbench._sim.device import forward_lines
 from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.capture import Capture
+from syncbench._sim.device.compiled_code import CompiledCode
 from syncbench._sim.device.placement import HOST, tensors_in
 from syncbench._sim.device.races import RaceDetector
 from syncbench._sim.private.internals import running_node
@@ -54,6 +55,7 @@ class Gpu:
         self.races = RaceDetector(session)
         self.capture: Capture | None = None
         self.watch_streams(False)
+        self.compiled = CompiledCode()
         self.sync_debug_mode = 0
         self.is_in_bad_fork = False
         self._uses_at_start = self.uses
@@ -106,11 +108,13 @@ class Gpu:
 
     def launch(self, name: str, **size: Any) -> None:
         if self.session.wants_launches and not self.is_capturing():
+            size.setdefault("is_batched", self.compiled.batches_launch())
             self.session.emit(Launch(name=name, stream=self.stream, **size))
 
     def wait(self, kind: Kind, op: str, *, nbytes: int = 0) -> None:
         """An operator waits for the current stream."""
-        if not thread.call.hidden and self._report_wait(kind, op, self.stream, "stream", None, nbytes):
+        is_hidden = thread.call.hidden or self.compiled.removes(kind, op)
+        if not is_hidden and self._report_wait(kind, op, self.stream, "stream", None, nbytes):
             self._obey_debug_mode()
 
     def wait_for_pageable_download(self, op: str, nbytes: int) -> None:
@@ -167,6 +171,7 @@ class Gpu:
             scope=scope,
             event=event,
             nbytes=nbytes,
+            **self.compiled.marks(kind, self.session.locator),
         )
         return True
 
@@ -202,7 +207,7 @@ class CannotSimulateError(RuntimeError):
     """The program needs something that only a real GPU can run."""
 
 
-def refuse(thing: str) -> NoReturn:
-    text = f"The simulator cannot run {thing}: switch that off, or use the cuda backend on a GPU."
+def refuse(thing: str, way_past: str = "Switch that off") -> NoReturn:
+    text = f"The simulator cannot run {thing}. {way_past}, or use the cuda backend on a GPU."
     gpu.session.note(text)  # the program may catch the error and carry on without
     raise CannotSimulateError(text)

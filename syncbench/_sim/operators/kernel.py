@@ -38,6 +38,7 @@ _ONE_KERNEL = """
     ones_like scalar_tensor select_backward slice_backward sub sub_ sum zeros zeros_like
 """
 """Made of other operators, but of none that waits: not worth looking into, or one kernel on CUDA."""
+_REGISTER_KERNEL = 'Give it a "cpu" kernel in PyTorch, with torch.library.register_kernel'
 
 
 class Kernel:
@@ -191,7 +192,9 @@ class Kernel:
             return self.run_sealed(*args, **kwargs)
         except RuntimeError as error:
             if isinstance(error, NotImplementedError) and "from the 'CPU' backend" in str(error):
-                refuse(f"{self.overload}, for which torch has no CPU kernel")
+                refuse(
+                    f"{self.overload}, for which torch has no CPU kernel", "Compute it from other operators"
+                )
             if not precision.is_missing_kernel(self.name, error, args):
                 raise
         return precision.run_widened(self.name, self.run_sealed, args, kwargs)
@@ -258,7 +261,7 @@ class Foreign(Kernel):
 
     def run_looking_inside(self, placement: int, hides: bool, args: Args, kwargs: Kwargs) -> Any:
         if self._cannot_run:
-            refuse(f"the custom CUDA operator {self.qualified_name}")
+            refuse(f"the custom CUDA operator {self.qualified_name}", _REGISTER_KERNEL)
         if self._is_unseen:
             gpu.caution(
                 f"{self.qualified_name} ran its CPU kernel: syncs in its CUDA kernel are not counted."

@@ -77,7 +77,7 @@ class _ImportWatcher:
             execute = loader.exec_module
 
             def execute_and_tell(module: ModuleType) -> None:
-                del loader.exec_module
+                vars(loader).pop("exec_module", None)  # another watcher of this module may have done so
                 execute(module)
                 if self in sys.meta_path:
                     self._on_import(module)

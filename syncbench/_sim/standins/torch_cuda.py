@@ -4,6 +4,7 @@ We replace the private C functions beneath them, not the public ones. So torch's
 does on a GPU, and names that the program imported before the backend started work too.
 """
 
+import functools
 import os
 import uuid
 from collections.abc import Callable
@@ -186,7 +187,7 @@ def install(patches: Patches, gpu_name: str | None) -> None:
         _is_in_bad_fork=lambda: gpu.is_in_bad_fork,
         _lazy_init=_nothing,
         _exchange_device=_exchange_device,
-        _maybe_exchange_device=_exchange_device,
+        _maybe_exchange_device=functools.partial(_exchange_device),  # Dynamo wants two objects
         _cached_device_count=None,
         _cudart=_CUDART,
         device_count=_device_count,
@@ -207,6 +208,10 @@ def install(patches: Patches, gpu_name: str | None) -> None:
     cudnn = torch.backends.cudnn.m  # type: ignore[attr-defined]
     if not cudnn.is_available():
         patches.set(cudnn, is_available=_returning(True), version=_returning(_CUDNN_VERSION))
+        patches.add(
+            torch._C, _cuda_get_cudnn_benchmark_limit=_returning(10)
+        )  # cudnn.flags() asks, as in export
+        patches.add(torch._C, _cuda_set_cudnn_benchmark_limit=_nothing)
     patches.set(cudnn, is_acceptable=_returning(False))  # or an RNN would hand its weights to the real one
     patches.set(torch.autograd.profiler.emit_nvtx, __enter__=_fence_nvtx, __exit__=_fence_nvtx)
     patches.on_exit(generators.defaults.clear)

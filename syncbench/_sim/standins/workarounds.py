@@ -8,6 +8,7 @@ import torch.cuda.nccl
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
+from syncbench._sim.device import compiled_code
 from syncbench._sim.private.dispatcher import without_our_keys
 from syncbench._sim.private.patching import Patches
 
@@ -16,7 +17,11 @@ def _new_fake_tensor(
     new: Callable[..., Any], cls: type, mode: Any, meta: Tensor, device: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """Tracing, as in `torch.export`, makes fake tensors. On "cuda", autograd would abort the process."""
-    return new(cls, mode, meta, "cpu" if torch.device(device).type == "cuda" else device, *args, **kwargs)
+    if (
+        torch.device(device).type == "cuda" and not compiled_code.thread.is_tracing
+    ):  # which guards against that
+        device = "cpu"
+    return new(cls, mode, meta, device, *args, **kwargs)
 
 
 def _keys_of_higher_order_call(compute: Callable[..., Any], *args: Any) -> Any:
