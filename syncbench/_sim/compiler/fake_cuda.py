@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch._dynamo import utils
 from torch._dynamo.device_interface import CudaInterface
-from torch._dynamo.variables import builder, functions
+from torch._dynamo.variables import builder, ctx_manager, functions
 from torch._dynamo.variables.optimizer import OptimizerVariable
 from torch._subclasses import fake_tensor, meta_utils
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils._pytree import tree_leaves
 
 from syncbench._session.patches import patched
@@ -115,6 +116,11 @@ def install(patches: Patches) -> None:
     patches.wrap_once_imported(
         "torch._higher_order_ops.flex_attention", "FlexAttentionHOP.__call__", _trace_flex_attention
     )
+    for name in ("CUDADeviceVariable", "AcceleratorDeviceIndexVariable"):  # they keep torch's own functions
+        if variable := getattr(ctx_manager, name, None):
+            exchange = staticmethod(torch.cuda._exchange_device)
+            patches.add(variable, _exchange_fn=exchange, _maybe_exchange_fn=exchange)
+    patches.wrap(LazyModuleMixin, "_infer_parameters", with_simulator)
     patches.wrap(OptimizerVariable, "_set_capturable", _make_capturable)
     patches.wrap(OptimizerVariable, "move_step_if_cpu", with_simulator)
     patches.wrap(OptimizerVariable, "call_method", _call_optimizer)

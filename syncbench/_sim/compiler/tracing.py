@@ -9,11 +9,12 @@ from types import FunctionType
 from typing import Any
 
 import torch
-from torch._dynamo import convert_frame, eval_frame, exc, symbolic_convert, trace_rules
+from torch._dynamo import convert_frame, eval_frame, exc, symbolic_convert, trace_rules, utils
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
 from torch._dynamo.variables import UserDefinedClassVariable, VariableTracker
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
+from syncbench._session.patches import patched
 from syncbench._session.sites import is_thin_wrapper
 from syncbench._sim.compiler import backends, fake_cuda, guards
 from syncbench._sim.compiler.switching import simulator_off
@@ -32,6 +33,8 @@ _ERRORS_ON_A_GPU_TOO = (
     exc.RecompileError,
     ConstraintViolationError,
 )
+_PLAIN_ERRORS = (RuntimeError, AssertionError, torch.AcceleratorError)
+"""What depends on data has classes of its own."""
 
 
 def _convert(patches: Patches, convert: Callable[..., Any], converter: Any, frame: Any, *args: Any) -> Any:
@@ -42,14 +45,26 @@ def _convert(patches: Patches, convert: Callable[..., Any], converter: Any, fram
     with convert_frame.compile_lock:  # the patches and the device guard are the whole process's
         if not gpu.compiled.is_used:
             _prepare(patches)
+        failures: list[BaseException] = []
+        run_node = functools.partial(_run_fake_node, utils.run_node, failures)
         try:
-            with simulator_off(), dummy_cuda_guard():
+            with simulator_off(), dummy_cuda_guard(), patched(utils, "run_node", run_node):
                 return convert(converter, frame, *args)
         except Exception as error:
-            if isinstance(error, _ERRORS_ON_A_GPU_TOO) and not _is_about_stand_in(error):
+            if isinstance(error, _ERRORS_ON_A_GPU_TOO) and not (failures or _is_about_stand_in(error)):
                 raise
             _give_up_on(frame.f_code, error)
     return _skip_with_all_that_it_calls()
+
+
+def _run_fake_node(run: Callable[..., Any], failures: list[BaseException], *args: Any) -> Any:
+    """Inside a `try` or a `with`, Dynamo takes an operator's want of a driver for a reason to break."""
+    try:
+        return run(*args)
+    except RuntimeError as error:
+        if type(error.__cause__) in _PLAIN_ERRORS:
+            failures.append(error)
+        raise
 
 
 def _skip_with_all_that_it_calls() -> Any:

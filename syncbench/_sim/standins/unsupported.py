@@ -17,10 +17,6 @@ from syncbench._sim.standins.streams import TIMES_NOTE
 _CUDA_LIBRARIES = (b"libc10_cuda.so", b"c10_cuda.dll")
 
 
-def _refuse_graph(*args: Any, **kwargs: Any) -> NoReturn:
-    refuse("CUDA graphs")
-
-
 def _refuse_jiterator(*args: Any, **kwargs: Any) -> NoReturn:
     refuse("a kernel of torch.cuda.jiterator", "Write its formula with torch's operators")
 
@@ -82,10 +78,6 @@ def _start_profiler(start: Callable[..., None], profiler: Any, *args: Any, **kwa
 
 
 def install(patches: Patches) -> None:
-    patches.set(torch.cuda.graphs.CUDAGraph, __new__=staticmethod(_refuse_graph))
-    if hasattr(torch.accelerator, "Graph"):  # from torch 2.12
-        patches.set(torch.accelerator.Graph, __new__=staticmethod(_refuse_graph))
-    patches.add(torch.cuda.graphs, _graph_pool_handle=_refuse_graph)
     patches.add(torch._C, _cuda_jiterator_compile_and_launch_kernel=_refuse_jiterator)
     patches.add(torch.UntypedStorage, _share_cuda_=_refuse_sharing)
     patches.wrap(torch._C, "_to_dlpack", _export_memory)

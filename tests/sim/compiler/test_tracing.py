@@ -126,6 +126,22 @@ def test_what_cannot_be_traced_runs_eagerly_and_is_marked(sim, untraceable, full
     assert ["could not trace scale" in note for note in sim.session.notes] == [True]
 
 
+def test_a_gradient_inside_a_full_graph_does_not_stop_the_program(untraceable):
+    slopes = torch.compile(torch.func.vmap(torch.func.grad(torch.square)), fullgraph=True)
+    assert slopes(ones()).tolist() == [2, 2]
+
+
+def test_a_lazy_module_and_a_device_context_are_traced():
+    layer = torch.nn.LazyLinear(3).cuda()
+
+    @torch.compile(fullgraph=True)
+    def forward(x):
+        with torch.cuda.device(x.device):
+            return layer(x)
+
+    assert (forward(ones()).shape, layer.weight.is_cuda) == ((3,), True)
+
+
 def test_a_default_device_holds_in_and_around_compiled_code():
     def inside(x):
         with torch.device("cuda"):

@@ -20,10 +20,6 @@ def assert_refused(sim, call, name, way_past=""):
     assert any(name in note for note in sim.session.notes)
 
 
-def test_cuda_graphs(sim):
-    assert_refused(sim, torch.cuda.CUDAGraph, "CUDA graphs")
-
-
 def test_an_extension_that_is_compiled_on_the_spot(sim, tmp_path):
     from torch.utils.cpp_extension import load
 
