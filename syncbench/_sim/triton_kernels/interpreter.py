@@ -24,12 +24,16 @@ from syncbench._sim.triton_kernels import libdevice, narrow_floats, source
 _lock = threading.RLock()  # triton.language is the whole process's
 _BOTH_LANGUAGES = SimpleNamespace(__globals__={"tl": tl, "core": tl.core})
 _builder = interpreter.interpreter_builder
+_STORES = {"create_masked_store": (0, 2), "create_atomic_rmw": (1, 3), "create_atomic_cas": (0, None)}
+"""Where each has its pointers and its mask."""
 
 
-def run(kernel: Any, arguments: dict[str, Any], grid: tuple[int, ...]) -> None:
+def run(kernel: Any, arguments: dict[str, Any], grid: tuple[int, ...]) -> set[int]:
+    """Returns an address from each store, which tells what tensors the kernel has written."""
+    stored_at: set[int] = set()
     grid = (*grid, 1, 1)[:3]
     try:
-        with _lock, _interpreting(), np.errstate(all="ignore"):
+        with _lock, _interpreting(stored_at), np.errstate(all="ignore"):
             function = source.interpreted(kernel)
             values = {each.name: _as_value(each, arguments[each.name]) for each in kernel.params}
             _builder.set_grid_dim(*grid)
@@ -41,6 +45,7 @@ def run(kernel: Any, arguments: dict[str, Any], grid: tuple[int, ...]) -> None:
             f"the Triton kernel {kernel.__name__}, which uses {lack}",
             "Call the library's PyTorch version of it",
         )
+    return stored_at
 
 
 def _as_value(parameter: Any, argument: Any) -> Any:
@@ -54,7 +59,7 @@ def _as_value(parameter: Any, argument: Any) -> Any:
 
 
 @contextmanager
-def _interpreting() -> Iterator[None]:
+def _interpreting(stored_at: set[int]) -> Iterator[None]:
     with ExitStack() as undo:
         undo.callback(interpreter._patch_lang(_BOTH_LANGUAGES).restore)
         patches = Patches(undo)
@@ -65,7 +70,15 @@ def _interpreting() -> Iterator[None]:
         patches.wrap(interpreter.ScanOps, "apply", _with_interpreted_combiner)
         libdevice.install(patches)
         narrow_floats.install(patches)
+        for name, (pointers, mask) in _STORES.items():
+            patches.wrap(_builder, name, functools.partial(_store, stored_at, pointers, mask))
         yield
+
+
+def _store(stored_at: set[int], pointers: int, mask: int | None, store: Any, *args: Any) -> Any:
+    addresses = args[pointers].data if mask is None else args[pointers].data[args[mask].data]
+    stored_at.update(addresses.ravel()[:1].tolist())
+    return store(*args)
 
 
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:

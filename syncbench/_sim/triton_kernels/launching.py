@@ -11,6 +11,7 @@ from torch import Tensor
 
 from syncbench._sim.device.gpu import gpu, refuse
 from syncbench._sim.device.placement import is_pinned, on_device
+from syncbench._sim.operators import watching
 from syncbench._sim.private.internals import functions_unseen
 from syncbench._sim.private.patching import Patches
 
@@ -56,14 +57,27 @@ def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
 def _launch(kernel: Any, arguments: dict[str, Any], grid: tuple[int, ...], tensors: list[Tensor]) -> None:
     from syncbench._sim.triton_kernels import interpreter
 
-    with functions_unseen():
-        interpreter.run(kernel, arguments, grid)
-        gpu.uses += 1
-        gpu.launch(
-            kernel.__name__,
-            nbytes=sum(tensor.numel() * tensor.element_size() for tensor in tensors),
-            precision="half" if any(tensor.dtype in _HALF_TYPES for tensor in tensors) else "single",
-        )
+    stored_at: set[int] = set()
+
+    def launch() -> None:
+        with functions_unseen():
+            stored_at.update(interpreter.run(kernel, arguments, grid))
+            gpu.uses += 1
+            gpu.launch(
+                kernel.__name__,
+                nbytes=sum(tensor.numel() * tensor.element_size() for tensor in tensors),
+                precision="half" if any(tensor.dtype in _HALF_TYPES for tensor in tensors) else "single",
+            )
+
+    def written() -> list[Tensor]:
+        return [tensor for tensor in tensors if any(map(_addresses_of(tensor).__contains__, stored_at))]
+
+    watching.run_opaque(launch, tensors, written)
+
+
+def _addresses_of(tensor: Tensor) -> range:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
 
 
 class _Compiled:

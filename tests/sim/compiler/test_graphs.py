@@ -94,6 +94,16 @@ def test_the_host_is_charged_once_for_a_graph_and_once_for_its_backward(events, 
         assert (len(launches), sum(not launch.is_batched for launch in launches)) == (7, calls)
 
 
+def test_an_upload_that_compiling_removes_can_be_captured_and_is_not_replayed():
+    scale = torch.compile(lambda x: x * torch.tensor([2.0, 3.0], device="cuda"))
+    x, graph = torch.ones(2, device="cuda"), torch.cuda.CUDAGraph()
+    scale(x)
+    with torch.cuda.graph(graph):
+        y = scale(x)
+    x += 1
+    assert (kinds(graph.replay), y.tolist()) == ([], [4, 6])
+
+
 def test_ddp_splits_the_graph_and_inductors_rules_hold_in_its_parts(tmp_path):
     class Scaled(nn.Sequential):
         def forward(self, x):

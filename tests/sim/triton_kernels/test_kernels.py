@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from tests.sim.observe import kinds, syncs
+from syncbench._events import EarlyRead
+from tests.sim.observe import kinds, only, syncs
 
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
@@ -198,6 +199,32 @@ def test_a_kernel_in_a_compiled_graph():
     source = torch.ones(4, device="cuda")
     assert totals_of(source).tolist() == [4, 4]
     assert syncs(lambda: totals_of(source)) == []
+
+
+def test_a_captured_kernel_runs_when_its_graph_is_replayed():
+    source, totals, graph = (
+        torch.ones(2, device="cuda"),
+        torch.zeros(2, device="cuda"),
+        torch.cuda.CUDAGraph(),
+    )
+    with torch.cuda.graph(graph):
+        add_up[(1,)](source, totals, 2, 2)
+    assert totals.tolist() == [0, 0]
+    source *= 3
+    graph.replay()
+    graph.replay()
+    assert totals.tolist() == [6, 6]
+
+
+def test_a_kernel_on_another_stream_races_with_readers_of_what_it_writes_only(events):
+    source, totals, side = torch.ones(2, device="cuda"), torch.zeros(2, device="cuda"), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        add_up[(1,)](source, totals, 2, 2)
+    source.sum()
+    assert not only(events, EarlyRead)
+    totals.sum()
+    assert only(events, EarlyRead)
 
 
 def test_triton_is_as_it_was_after_a_launch():
