@@ -24,7 +24,9 @@ class Upload:
 @dataclass(slots=True)
 class _Loan:
     stack: RawStack
-    """Where the latest array was taken."""
+    """Where an array was taken: the first that is not watched, or else the latest."""
+    is_watched: bool = True
+    """Whether all its arrays report their reads."""
     uploads: dict[Region, Upload] = field(default_factory=dict)
 
 
@@ -33,12 +35,15 @@ class LentMemory:
 
     def __init__(self) -> None:
         self._loans: weakref.WeakKeyDictionary[Any, _Loan] = weakref.WeakKeyDictionary()
+        self.on_first_download: list[Callable[[], None]] = []
 
     def __bool__(self) -> bool:
         return bool(self._loans)
 
-    def lend(self, storage: Any, stack: RawStack) -> None:
-        self._loans.setdefault(storage, _Loan(stack)).stack = stack
+    def lend(self, storage: Any, stack: RawStack, *, is_watched: bool) -> None:
+        loan = self._loans.setdefault(storage, _Loan(stack))
+        if loan.is_watched:
+            loan.stack, loan.is_watched = stack, is_watched
 
     def find(self, address: int) -> tuple[Any, int] | None:
         """The lent storage that holds an address, and the address's offset in it."""
@@ -52,6 +57,15 @@ class LentMemory:
             loan.uploads[region] = Upload(stream, number, stack, _checksum(storage, region))
             if len(loan.uploads) > _MOST_UPLOADS:
                 del loan.uploads[next(iter(loan.uploads))]
+
+    def downloading(self, storage: Any, region: Region) -> RawStack | None:
+        """Where an array of the target was taken whose reads cannot be seen, if there is one."""
+        if (loan := self._loans.get(storage)) is None:
+            return None
+        self.written(storage, region)
+        while self.on_first_download:
+            self.on_first_download.pop()()
+        return None if loan.is_watched else loan.stack
 
     def written(self, storage: Any, region: Region) -> None:
         """A write that was seen, and so has been judged already."""

@@ -11,6 +11,7 @@ from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.races import Use
 from syncbench._sim.device.regions import Region
 from syncbench._sim.private.internals import storage_of
+from syncbench._sim.private.patching import Patches
 
 _METHODS = """
     __bool__ __complex__ __contains__ __copy__ __deepcopy__ __float__ __format__ __index__ __int__ __reduce__
@@ -31,7 +32,12 @@ _READ_NOTHING = frozenset(
 
 def watched(array: Any, pinned: Tensor) -> Any:
     """`array`, which `pinned.numpy()` gave, as one that is watched. So are its views, but not its copies."""
-    gpu.races.lent.lend(storage_of(pinned), gpu.session.locator.raw_stack(sys._getframe(1)))
+    frame = sys._getframe(1)
+    stack = gpu.session.locator.raw_stack(frame)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("syncbench._"):
+        frame = frame.f_back
+    # `np.asarray(pinned)` comes through this method, and then strips the subclass.
+    gpu.races.lent.lend(storage_of(pinned), stack, is_watched=frame.f_code.co_name != "__array__")
     return array.view(_watching_subclass(type(array)))
 
 
@@ -147,3 +153,19 @@ def _watched_in(values: Iterable[object]) -> Iterator[Any]:
             yield value
         elif isinstance(value, (list, tuple)):
             yield from _watched_in(value)
+
+
+def _convert(convert: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if args and isinstance(args[0], _Watching):
+        return _run(convert, "", args, kwargs)
+    return convert(*args, **kwargs)
+
+
+def install(patches: Patches) -> None:
+    """These functions do not ask their argument. Numba knows them by identity, so they are wrapped late."""
+
+    def wrap_converters() -> None:
+        for name in ("array", "asarray", "ascontiguousarray"):
+            patches.wrap(sys.modules["numpy"], name, _convert)
+
+    gpu.races.lent.on_first_download.append(wrap_converters)

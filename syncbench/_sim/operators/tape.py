@@ -5,7 +5,7 @@ that they write, and puts it back at its end. A replay runs the tape, and copies
 capture's was. Whatever was no tensor on the device, such as a learning rate, stays as it was captured.
 """
 
-import copy
+import dataclasses
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -108,7 +108,7 @@ class Recording(Capture):
             args = _frozen(args, is_copy)
             kwargs = {name: _frozen(value, is_copy) for name, value in kwargs.items()}
             kept = [(position, tensor.detach()) for position, tensor in results]
-        context = copy.copy(thread.call)
+        context = dataclasses.replace(thread.call, hidden=True)  # what a capture let pass does not wait
         if context.ambient is None:  # the backward pass told a factory its place, and will be over by then
             context.ambient = max((placement_of(tensor) for _, tensor in kept), default=HOST)
         self._made |= {id(storage_of(new)): new for _, new in kept if new.layout is torch.strided}

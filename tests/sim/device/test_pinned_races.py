@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from syncbench._events import EarlyRead
+from syncbench._events import EarlyRead, Note
 from syncbench._session.session import thread_rules
 from tests.sim.observe import only
 
@@ -62,6 +62,8 @@ READS = {
     "mask": lambda array: np.ones(8)[array > 0],
     "indices": lambda array: array[[1, 2]],
     "view": lambda array: np.split(array, 2)[1].astype(int),
+    "np.array": lambda array: np.array(array),
+    "np.asarray": lambda array: np.asarray(array).sum(),
     "torch.tensor": torch.tensor,
     "from_numpy": lambda array: torch.from_numpy(array).sum(),
 }
@@ -116,6 +118,13 @@ def test_an_unseen_write_is_found_by_the_next_upload(events, pinned):
         pinned.cuda(non_blocking=True)
     (race,) = only(events, EarlyRead)
     assert (race.kind, race.read.statement) == ("array_write", "array = np.asarray(pinned)")
+
+
+@pytest.mark.parametrize(("take", "notes"), [(np.asarray, 1), (torch.Tensor.numpy, 0)])
+def test_an_array_whose_reads_cannot_be_seen_is_named(events, pinned, take, notes):
+    take(pinned)
+    pinned.copy_(torch.ones(8, device="cuda"), non_blocking=True)
+    assert sum("were not checked for races" in note.text for note in only(events, Note)) == notes
 
 
 def test_an_upload_through_from_numpy(events, pinned):
