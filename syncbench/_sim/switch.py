@@ -14,6 +14,7 @@ from syncbench._session.session import Session
 from syncbench._sim import threads
 from syncbench._sim.compiler import tracing
 from syncbench._sim.device.gpu import gpu
+from syncbench._sim.functions import numpy_views
 from syncbench._sim.functions import routing as function_routing
 from syncbench._sim.mode import MODE
 from syncbench._sim.operators import autocast
@@ -56,6 +57,7 @@ def switched_on(session: Session, release: Release) -> Iterator[None]:
             implied_waits,
             tracing,
             launching,
+            numpy_views,
         ):
             part.install(patches)
         undo.enter_context(threads.following_new_threads())
