@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
 import torch
+from torch.compiler import is_compiling
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.module_tracker import ModuleTracker
 
-from syncbench._capture.dynamo import never_compiled
+from syncbench._session.dynamo import call_unseen, skipped_by_dynamo, unseen_by_dynamo
 from syncbench._session.patches import patched
 
 _autograd = ModuleTracker()
@@ -36,6 +36,8 @@ class LoopListener(Protocol):
 
     def backward(self) -> None: ...
 
+    def backward_ended(self) -> None: ...
+
     def stepped(self, optimizer: Optimizer, number: int, skipped: bool | torch.Tensor) -> None:
         """An attempted step of the optimizer with that number. A tensor is nonzero if it was skipped."""
 
@@ -47,13 +49,16 @@ class _ThreadState(threading.local):
 
 
 class LoopFinder:
-    """It keeps compiled graphs whole: backward and optimizers break them anyway, and modules go unseen."""
+    """It changes no compiled graph. A call that Dynamo traces whole goes unseen; backward and torch's
+    optimizers break the graph, and so are seen."""
 
     def __init__(self, listener: LoopListener) -> None:
         self._listener = listener
         self._thread = _ThreadState()
         self._numbers: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
         self._unused_numbers = itertools.count()
+        self._patches = ExitStack()
+        self._own_steps: set[object] = set()
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -62,84 +67,117 @@ class LoopFinder:
             (torch.autograd, "backward", self._around_backward),
             (torch.amp.GradScaler, "step", self._around_scaled_step),
             (Optimizer, "__init__", self._around_new_optimizer),
+            (Optimizer, "__setstate__", self._around_new_optimizer),
         ]
-        with ExitStack() as stack:
+        with self._patches as stack:
             for owner, name, wrap in wrappers:
-                original = vars(owner)[name]
-                stack.enter_context(patched(owner, name, functools.wraps(original)(wrap(original))))
-            stack.enter_context(register_optimizer_step_pre_hook(self._before_step))
-            stack.enter_context(register_optimizer_step_post_hook(self._after_step))
+                stack.enter_context(patched(owner, name, _wrapped(vars(owner)[name], wrap)))
             yield
 
     def _around_module(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        listener, thread, is_compiling = self._listener, self._thread, torch.compiler.is_compiling
+        listener, thread = self._listener, self._thread
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             # Activation checkpointing calls modules again during backward.
-            if is_compiling() or thread.is_inside_module or _autograd.is_bw:
+            if is_compiling() or thread.is_inside_module or _is_in_backward():
                 return call(*args, **kwargs)
             if torch.is_grad_enabled():
-                listener.forward()
-            listener.module_begins()
+                call_unseen(listener.forward)
+            call_unseen(listener.module_begins)
             thread.is_inside_module = True
             try:
                 return call(*args, **kwargs)
             finally:
                 thread.is_inside_module = False
-                listener.module_ended()
+                call_unseen(listener.module_ended)
 
         return wrapper
 
     def _around_backward(self, backward: Callable[..., None]) -> Callable[..., None]:
-        @never_compiled
         def wrapper(*args: Any, **kwargs: Any) -> None:
             # A torch function mode calls it again, and so does reentrant checkpointing.
-            if self._thread.is_inside_backward or _autograd.is_bw:
+            if is_compiling() or self._thread.is_inside_backward or _is_in_backward():
                 backward(*args, **kwargs)
                 return
-            self._listener.training()
-            self._listener.backward()
+            call_unseen(self._listener.training)
+            call_unseen(self._listener.backward)
             self._thread.is_inside_backward = True
             try:
                 backward(*args, **kwargs)
             finally:
                 self._thread.is_inside_backward = False
+                call_unseen(self._listener.backward_ended)
 
         return wrapper
 
     def _around_scaled_step(self, step: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(scaler: torch.amp.GradScaler, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return step(scaler, optimizer, *args, **kwargs)
             self._thread.has_stepped = False
             result = step(scaler, optimizer, *args, **kwargs)
-            if scaler.is_enabled() and isinstance(optimizer, Optimizer) and not self._thread.has_stepped:
+            if (
+                call_unseen(scaler.is_enabled)
+                and isinstance(optimizer, Optimizer)
+                and not self._thread.has_stepped
+            ):
                 self._report_step(optimizer, skipped=True)
             return result
 
         return wrapper
 
     def _around_new_optimizer(self, initialise: Callable[..., None]) -> Callable[..., None]:
-        def wrapper(*args: Any, **kwargs: Any) -> None:
-            initialise(*args, **kwargs)
-            self._listener.optimizer_made()
+        def wrapper(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+            initialise(optimizer, *args, **kwargs)
+            if not is_compiling():
+                self._watch_steps_of(type(optimizer))
 
         return wrapper
 
-    @never_compiled
-    def _before_step(self, optimizer: Optimizer, *_: object) -> None:
-        if not _autograd.is_bw:
+    @unseen_by_dynamo
+    def _watch_steps_of(self, cls: type[Optimizer]) -> None:
+        """By a wrapper, since Dynamo would trace torch's step hooks."""
+        if cls.step not in self._own_steps:
+            self._own_steps.add(step := _wrapped(cls.step, self._around_step))
+            self._patches.enter_context(patched(cls, "step", step))
+        self._listener.optimizer_made()
+
+    def _around_step(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return step(optimizer, *args, **kwargs)
+            self._before_step()
+            result = step(optimizer, *args, **kwargs)
+            self._after_step(optimizer)
+            return result
+
+        return wrapper
+
+    @unseen_by_dynamo
+    def _before_step(self) -> None:
+        if not _is_in_backward():
             self._listener.training()
         self._thread.has_stepped = False
 
-    @never_compiled
-    def _after_step(self, optimizer: Optimizer, *_: object) -> None:
+    @unseen_by_dynamo
+    def _after_step(self, optimizer: Optimizer) -> None:
         # A step that calls its parent class's, or another optimizer's, ends twice but counts once.
         if not self._thread.has_stepped:
             self._thread.has_stepped = True
             found_inf = getattr(optimizer, "found_inf", None)  # GradScaler lends this to fused optimizers
             self._report_step(optimizer, skipped=found_inf if isinstance(found_inf, torch.Tensor) else False)
 
-    @never_compiled
+    @unseen_by_dynamo
     def _report_step(self, optimizer: Optimizer, skipped: bool | torch.Tensor) -> None:
         if optimizer not in self._numbers:
             self._numbers[optimizer] = next(self._unused_numbers)
         self._listener.stepped(optimizer, self._numbers[optimizer], skipped)
+
+
+def _wrapped(original: Callable[..., Any], wrap: Callable[..., Any]) -> Callable[..., Any]:
+    return functools.wraps(original)(skipped_by_dynamo(wrap(original)))
+
+
+@unseen_by_dynamo
+def _is_in_backward() -> bool:
+    return _autograd.is_bw

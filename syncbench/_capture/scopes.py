@@ -2,35 +2,40 @@
 
 import functools
 import inspect
+import sys
 import threading
-import types
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from types import FrameType
 from typing import Any, TypeVar, cast
 
-from syncbench._session.session import rules, thread_rules
+from syncbench._session import blocks
+from syncbench._session.session import thread_rules
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Scope(AbstractContextManager[None]):
-    """Changes the thread's rules. `precondition` is called on each entry, and may raise."""
+    """Changes the rules for the code inside it. `precondition` is called on each entry, and may raise."""
 
     def __init__(
-        self, precondition: Callable[[], object] = lambda: None, **changes: bool | str | None
+        self, precondition: Callable[[], object] = lambda: None, *, forbidden: bool, allowed: str | None
     ) -> None:
         self._precondition = precondition
-        self._changes = changes
-        self._entries: dict[int, list[ExitStack]] = {}
+        self._block = blocks.Block(forbidden, allowed)
+        self._entries: list[tuple[FrameType, int, ExitStack]] = []
 
     def __enter__(self) -> None:
-        self._precondition()
-        entry = ExitStack()
-        entry.enter_context(thread_rules(**self._changes))
-        self._entries.setdefault(threading.get_ident(), []).append(entry)
+        owner = blocks.owner_of_block(sys._getframe(1))
+        entry = self._entered(owner, is_tied=blocks.must_be_tied(owner, self._block))
+        self._entries.append((sys._getframe(1), threading.get_ident(), entry))
 
     def __exit__(self, *_: object) -> None:
-        self._entries[threading.get_ident()].pop().close()
+        """One scope may be open in several frames and threads, and these need not leave it in order."""
+        frame, thread = sys._getframe(1), threading.get_ident()
+        own = max(self._entries[::-1], key=lambda entry: (entry[0] is frame, entry[1] == thread))
+        self._entries.remove(own)
+        own[2].close()
 
     def __call__(self, function: Function) -> Function:
         """The body of a generator or a coroutine runs after the call has returned, so it needs more."""
@@ -38,37 +43,25 @@ class Scope(AbstractContextManager[None]):
             raise TypeError(f"cannot decorate {function.__qualname__}: use a `with` block inside it")
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            self._precondition()
-            with thread_rules(**self._changes):
+            with self._entered(sys._getframe(), is_tied=False):
                 return function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Any:
-            return (yield from self._resumed(function(*args, **kwargs)))
+            with self._entered(sys._getframe(), is_tied=True):
+                return (yield from function(*args, **kwargs))
 
         async def await_it(*args: Any, **kwargs: Any) -> Any:
-            return await self._resumed(function(*args, **kwargs))
+            with self._entered(sys._getframe(), is_tied=True):
+                return await function(*args, **kwargs)
 
         wrapper: Any = generate if inspect.isgeneratorfunction(function) else call
         wrapper = await_it if inspect.iscoroutinefunction(function) else wrapper
         return cast(Function, functools.wraps(function)(wrapper))
 
-    @types.coroutine
-    def _resumed(self, body: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """Run `body` under our rules, and whatever runs while it is suspended under its own."""
+    def _entered(self, owner: FrameType, *, is_tied: bool) -> ExitStack:
         self._precondition()
-        changes = self._changes
-        resume: Callable[[Any], Any] = body.send
-        value = None
-        while True:
-            with thread_rules(**changes):
-                try:
-                    item = resume(value)
-                except StopIteration as end:
-                    return end.value
-                changes = {
-                    name: getattr(rules, name) for name in changes
-                }  # it may be inside a block of its own
-            try:
-                resume, value = body.send, (yield item)
-            except BaseException as error:
-                resume, value = body.throw, error
+        entry = ExitStack()
+        entry.enter_context(blocks.opened(owner, self._block if is_tied else None))
+        if not is_tied:
+            entry.enter_context(thread_rules(**self._block._asdict()))
+        return entry

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from syncbench._diff.matching import Identity, by_identity, identity, match
-from syncbench._record.result import Run, Site, total_blocked_us
+from syncbench._diff import loops
+from syncbench._diff.matching import Identity, Traits, by_identity, groups, identity, match, traits_of
+from syncbench._record.result import Run, Site, SourceLoop, total_blocked_us
 
 __all__ = ["Change", "Diff", "Identity", "Tally", "diff", "has_steps", "identity", "match", "per_step"]
 
 Status = Literal["removed", "added", "changed", "same"]
 Outcome = Literal["fewer", "more", "moved", "no change"]
+LoopPair = tuple[SourceLoop | None, SourceLoop | None]
 STATUSES: tuple[Status, ...] = ("removed", "added", "changed", "same")
 
 
@@ -75,6 +77,8 @@ class Diff:
     by_update: bool
     """The sides accumulate differently, so a step is an update whatever else ends their steps."""
     warnings: list[str]
+    loops: list[LoopPair]
+    """Each loop of either run is in exactly one. Those of `after` come first, in source order."""
 
     def size(self, tally: Tally) -> float:
         """The figure that is compared."""
@@ -124,10 +128,8 @@ def diff(before: Run, after: Run) -> Diff:
     def tally(run: Run, sites: list[Site]) -> Tally:
         return Tally(run, tuple(sites), run.steps / run.loop.updates if by_update and run.loop else 1)
 
-    old, new = by_identity(before.sites), by_identity(after.sites)
-    partners = match(old, new)
-    pairs = [(sites, new.pop(partners[key]) if key in partners else []) for key, sites in old.items()]
-    pairs += [([], sites) for sites in new.values()]
+    loop_pairs = _paired_loops(before, after)
+    pairs = _paired_sites(before, after, loop_pairs)
     changes = [_change(tally(before, was), tally(after, now), by_step) for was, now in pairs]
     changes.sort(key=lambda c: (STATUSES.index(c.status), -max(c.before.count, c.after.count)))
     return Diff(
@@ -137,7 +139,38 @@ def diff(before: Run, after: Run) -> Diff:
         by_step=by_step,
         by_update=by_update,
         warnings=_warnings(before, after, by_step),
+        loops=loop_pairs,
     )
+
+
+def _paired_loops(before: Run, after: Run) -> list[LoopPair]:
+    olds, news = ([loops.traits_of(run, loop) for loop in run.loops] for run in (before, after))
+    partners = loops.match_loops(olds, news)
+    return [
+        *(
+            (before.loops[partners[new]] if new in partners else None, loop)
+            for new, loop in enumerate(after.loops)
+        ),
+        *((loop, None) for old, loop in enumerate(before.loops) if old not in partners.values()),
+    ]
+
+
+def _paired_sites(before: Run, after: Run, loop_pairs: list[LoopPair]) -> list[tuple[list[Site], list[Site]]]:
+    def traits(
+        side: dict[Identity, list[Site]], run_loops: list[SourceLoop | None]
+    ) -> dict[Identity, Traits]:
+        numbers = {loop.id: number for number, loop in enumerate(run_loops) if loop}
+        return {
+            key: traits_of(sites, (numbers.get(pace.loop, -1) for site in sites for pace in site.paces))
+            for key, sites in side.items()
+        }
+
+    old, new = by_identity(before.sites), by_identity(after.sites)
+    was, now = traits(old, [pair[0] for pair in loop_pairs]), traits(new, [pair[1] for pair in loop_pairs])
+    return [
+        ([site for key in olds for site in old[key]], [site for key in news for site in new[key]])
+        for olds, news in groups(was, now)
+    ]
 
 
 def _change(before: Tally, after: Tally, by_step: bool) -> Change:

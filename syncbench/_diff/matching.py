@@ -3,9 +3,10 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+from syncbench._diff.statements import Likeness, Spelling, likeness
 from syncbench._record.result import Site
 
 
@@ -17,6 +18,17 @@ class Identity(NamedTuple):
     statement: str
 
 
+class Traits(NamedTuple):
+    """What else tells whether a site that is spelled differently is still the same sync."""
+
+    kinds: frozenset[str] = frozenset()
+    names: frozenset[str] = frozenset()
+    loops: frozenset[int] = frozenset()
+    """Those that it syncs in, by numbers that both sides share."""
+
+
+Group = tuple[list[Identity], list[Identity]]
+"""One sync before and after. A side has none if it lacks the sync, and several if a line was split."""
 _Pair = tuple[Identity, Identity]
 _MOST_PAIRINGS = 1000
 
@@ -35,8 +47,70 @@ def by_identity(sites: Iterable[Site]) -> dict[Identity, list[Site]]:
     return dict(groups)
 
 
+def traits_of(sites: Iterable[Site], loops: Iterable[int] = ()) -> Traits:
+    sites = list(sites)
+    names = (name for site in sites for name in site.names.split())
+    return Traits(frozenset(site.kind for site in sites), frozenset(names), frozenset(loops))
+
+
+def is_alike(old: Identity, was: Traits, new: Identity, now: Traits) -> bool:
+    """Wherever the two stand."""
+    return _likeness(old, was, new, now) is not None
+
+
+def groups(before: Mapping[Identity, Traits], after: Mapping[Identity, Traits]) -> list[Group]:
+    """Each site of either side is in one group, with what a refactoring has made of it.
+
+    Within its loop a sync may move to any function, as it does when a helper is extracted. Where no loop
+    is known, it may move only to a function or a file that the other side lacks, as it does in a rename.
+    """
+    pairs = match(before, after)
+    files, functions = (
+        {site[:parts] for site in before} & {site[:parts] for site in after} for parts in (1, 2)
+    )
+
+    def may_move(old: Identity, new: Identity) -> bool:
+        if before[old].loops and after[new].loops:
+            return not before[old].loops.isdisjoint(after[new].loops)
+        is_same_file = old.file == new.file or files.isdisjoint([old[:1], new[:1]])
+        return old[:2] == new[:2] or (is_same_file and functions.isdisjoint([old[:2], new[:2]]))
+
+    def closest(olds: Iterable[Identity], news: Iterable[Identity]) -> list[_Pair]:
+        ranked = (
+            (how, old.file != new.file, old.function != new.function, sorted((old, new)), old, new)
+            for old, new in itertools.product(olds, news)
+            if may_move(old, new) and (how := _likeness(old, before[old], new, after[new])) is not None
+        )
+        return [(old, new) for *_, old, new in sorted(ranked)]
+
+    for old, new in closest(before.keys() - pairs.keys(), after.keys() - set(pairs.values())):
+        if old not in pairs and new not in pairs.values():
+            pairs[old] = new
+    found: list[Group] = [([old], [new]) for old, new in sorted(pairs.items())]
+    of_old, of_new = ({group[side][0]: group for group in found} for side in (0, 1))
+    gone, added = before.keys() - of_old.keys(), after.keys() - of_new.keys()
+    # What is left may be the other half of a line that was split, or of two that were joined.
+    for old, new in closest(of_old, added):
+        if new in added and new[:2] == pairs[old][:2]:
+            added.remove(new)
+            of_old[old][1].append(new)
+    for old, new in closest(gone, of_new):
+        if old in gone and old[:2] == of_new[new][0][0][:2]:
+            gone.remove(old)
+            of_new[new][0].append(old)
+    return [*found, *(([old], []) for old in sorted(gone)), *(([], [new]) for new in sorted(added))]
+
+
+def _likeness(old: Identity, was: Traits, new: Identity, now: Traits) -> Likeness | None:
+    kinds = was.kinds, now.kinds
+    are_one_kind = kinds[0] <= kinds[1] or kinds[1] <= kinds[0] or "unknown" in kinds[0] | kinds[1]
+    if not (are_one_kind and old.file and new.file and old.statement and new.statement):
+        return None
+    return likeness(Spelling(old.statement, was.names), Spelling(new.statement, now.names))
+
+
 def match(before: Iterable[Identity], after: Iterable[Identity]) -> dict[Identity, Identity]:
-    """Pair sites one to one, from `before` to `after`. Those with no partner are left out."""
+    """Pair equally spelled sites one to one, from `before` to `after`. Those with no partner are left out."""
     old, new = set(before), set(after)
     pairs = {site: site for site in old & new}
     taken = set(pairs)

@@ -1,4 +1,4 @@
-"""The baseline file: what each site may do. It holds nothing that an unrelated edit would change."""
+"""The baseline file: what each site may do. It holds no line numbers and no times."""
 
 import os
 from collections import Counter
@@ -10,43 +10,116 @@ import msgspec
 
 from syncbench._diff.diff import Identity
 from syncbench._errors import UsageError
+from syncbench._events import Kind
 from syncbench._files import replace_file
 from syncbench._inputs import read_json, require
+from syncbench._record.result import LoopRole
 
-FORMAT = 1
+FORMAT = 2
 PROGRAM = "program"
 """The name of a command's run. The command itself may hold paths and secrets, and may change."""
 
-Step = Literal["marked", "update", "module", "single", "none"]
+StepKind = Literal["marked", "update", "module", "single", "none"]
 """What a step is. A run with a single step, or with none, has no steady state."""
-_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+_Positive = Annotated[int, msgspec.Meta(ge=1, lt=2**62)]
 
 
 class _Strict(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """People edit baselines, and a misspelt key must not pass for a default."""
 
 
-class Budget(_Strict, kw_only=True):
-    """What one site may do, summed over its lines, callers and ranks."""
+class Statement(_Strict, kw_only=True):
+    """A site, summed over its lines, callers and ranks."""
 
     file: str
     function: str
     statement: str
+    kinds: list[Kind] = []
+    """What it waits for. Format 1 does not say."""
+    stall: bool = False
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.file, self.function, self.statement)
+
+    @property
+    def key(self) -> tuple[Identity, bool]:
+        return self.identity, self.stall
+
+
+class Budget(Statement, kw_only=True):
+    """What a site may do outside the loops, or anywhere in a run of format 1."""
+
     per_step: _Count = 0
     periodic: bool = False
     """It may sync more than `per_step` times in some steps."""
     once: _Count = 0
     """Its syncs outside the steady state, as far as those are gated."""
 
+
+class Rate(_Strict, kw_only=True):
+    """How often something happened in the gated passes of a loop. The fields are those of a `Pace`."""
+
+    per_pass: _Count = 0
+    extra: _Count = 0
+    most_extra: _Count = 0
+    fewer: _Count = 0
+    """By how much some passes fell short of `per_pass`, in all."""
+    first: _Count = 0
+    earliest: _Count = 0
+    last: _Count = 0
+
+    def total(self, loop: "LoopBudget") -> int:
+        return self.per_pass * loop.gated_passes + self.extra - self.fewer
+
+
+class SiteRate(Statement, kw_only=True):
+    rate: Rate
+
+
+class LoopBudget(_Strict, kw_only=True):
+    """How long a loop ran, and what each site did in it. The fields are those of a `SourceLoop`."""
+
+    file: str
+    function: str
+    statement: str
+    role: LoopRole
+    passes: _Positive
+    visits: _Positive = 1
+    longest: _Count = 0
+    """0 if all visits were equally long."""
+    gates_first_pass: bool = False
+    depends_on_timing: bool = False
+    inside: _Count | None = None
+    """The loop around it, by its place in the run's list, from 0."""
+    starts: Rate | None = None
+    bound: bool = False
+    sites: list[SiteRate] = []
+
     @property
-    def identity(self) -> Identity:
-        return Identity(self.file, self.function, self.statement)
+    def gated_passes(self) -> int:
+        return self.passes if self.gates_first_pass else self.passes - 1
+
+    @property
+    def longest_visit(self) -> float:
+        return self.longest or self.passes / self.visits
 
 
 class RunBaseline(_Strict, kw_only=True):
-    step: Step
-    ranks: Annotated[int, msgspec.Meta(ge=1)] = 1
+    step: StepKind
+    ranks: _Positive = 1
+    parameters: _Count = 0
+    loops: list[LoopBudget] | None = None
+    """In source order. None in a run of format 1, which a file of format 2 keeps until that case runs."""
     sites: list[Budget]
+
+    @property
+    def gated_sites(self) -> int:
+        gated = [site for site in self.sites if site.per_step or site.periodic or site.once]
+        return len(
+            {site.key for sites in (gated, *(loop.sites for loop in self.loops or [])) for site in sites}
+        )
 
 
 class Ignore(_Strict, kw_only=True):
@@ -66,6 +139,9 @@ class Baseline(_Strict, kw_only=True):
     ignore: list[Ignore] = []
     libraries: dict[str, str] = {}
     runs: dict[str, RunBaseline]
+
+    def ignoring(self, file: str) -> Ignore | None:
+        return next((ignore for ignore in self.ignore if ignore.covers(file)), None)
 
 
 _Header: Any = msgspec.defstruct("Baseline", [("syncbench_baseline", int)])
@@ -105,7 +181,7 @@ def load_for_update(path: Path) -> Baseline:
 
 def save(baseline: Baseline, path: Path) -> None:
     runs = {
-        name: msgspec.structs.replace(run, sites=sorted(run.sites, key=lambda site: site.identity))
+        name: msgspec.structs.replace(run, sites=sorted(run.sites, key=lambda site: site.key))
         for name, run in sorted(baseline.runs.items())
     }
     in_order = msgspec.structs.replace(
@@ -132,7 +208,12 @@ def _fault(baseline: Baseline) -> str | None:
         if not (ignore.path.strip() and ignore.reason.strip()):
             return f"ignoring {ignore.path!r} needs a path and a reason"
     for name, run in baseline.runs.items():
-        for site, times in Counter(site.identity for site in run.sites).items():
-            if times > 1:
-                return f"{name} lists `{site.statement}` of {site.file} twice, as a bad merge would"
+        loops = run.loops or []
+        for sites in (run.sites, *(loop.sites for loop in loops)):
+            for (site, _), times in Counter(site.key for site in sites).items():
+                if times > 1:
+                    return f"{name} lists `{site.statement}` of {site.file} twice, as a bad merge would"
+        for number, loop in enumerate(loops):
+            if loop.inside is not None and loop.inside >= number:
+                return f"{name} puts `{loop.statement}` inside a loop that is not listed before it"
     return None

@@ -60,7 +60,7 @@ class Gate:
         return self._rewrite(verdict) if self.update else self._check(verdict)
 
     def _check(self, verdict: Verdict) -> ExitCode:
-        view = check_view(verdict, self.baseline, self._name)
+        view = check_view(verdict, self._name)
         terminal.show(view)
         github.print_annotations(verdict)
         github.append_summary(markdown.render(view))
@@ -75,6 +75,8 @@ class Gate:
             baselines.save(baseline, self.path)
         for run in verdict.runs:
             run.mismatch = None  # the new baseline replaces the one that did not fit
+            if run.name in verdict.unlisted:  # everything in it is new, and what is not gated is no news
+                run.findings = [finding for finding in run.findings if finding.status != "ungated"]
         terminal.show(update_view(verdict, baseline, self._name))
         return ExitCode.FINE if verdict.is_sound else verdict.exit_code
 

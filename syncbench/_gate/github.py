@@ -10,6 +10,7 @@ from syncbench._gate.verdict import RunVerdict, Verdict
 from syncbench._gate.wording import describe, faults
 from syncbench._record.result import Site
 from syncbench._text.escape import annotation_message, annotation_property, printable
+from syncbench._text.races import sentence
 
 _MOST_ANNOTATIONS = 10
 """GitHub drops the rest of a step's errors without a word."""
@@ -41,14 +42,15 @@ def append_summary(markdown: str) -> None:
 
 def _annotations(verdict: RunVerdict) -> Iterator[str]:
     for finding in verdict.having("new", "higher"):
-        title = "New GPU sync" if finding.status == "new" else "More GPU syncs"
+        noun = "stall" if finding.statement.stall else "sync"
+        title = f"New GPU {noun}" if finding.status == "new" else f"More GPU {noun}s"
         for site in finding.lines:
             message = f"{site.label}: {site.statement}\n{describe(finding)}"
             yield _error(_in_repository(*_locations(site)), title, message)
     for race in verdict.run.races:
-        source = f"{race.download.file}:{race.download.line}"
-        message = f"This reads the non_blocking download of {source} with no wait in between."
-        yield _error(_in_repository(race.read, race.download), "Race", message)
+        message = sentence(race.kind, f"{race.download.file}:{race.download.line}", "This")
+        lines = filter(None, (race.read, race.read_caller, race.download, race.download_caller))
+        yield _error(_in_repository(*lines), "Race", message)
     for fault in faults(verdict):
         yield _error(None, "Sync gate", f"{verdict.name}: {fault}")
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from syncbench._gate.baseline import PROGRAM, Baseline
-from syncbench._gate.budgets import count_in
-from syncbench._gate.verdict import Finding, RunVerdict, Status, Verdict
-from syncbench._gate.wording import amount, faults, reasons
+from syncbench._gate.findings import Finding, Status
+from syncbench._gate.verdict import RunVerdict, Verdict
+from syncbench._gate.wording import amount, faults, reasons, remarks
 from syncbench._render import origin
 from syncbench._render.blocks import (
     Block,
@@ -22,44 +22,47 @@ from syncbench._render.blocks import (
 )
 from syncbench._render.view.checks import race_list
 from syncbench._render.view.context import note_list
-from syncbench._render.view.sites import advice_for, at_steps, site_row, source
-from syncbench._text.units import counted, listed
+from syncbench._render.view.sites import advice_for, at_steps, reference, site_row, source
+from syncbench._text.units import counted, listed, number
 
 _TABLES: dict[str, tuple[Status, ...]] = {
     "New sites": ("new",),
     "Higher counts": ("higher",),
+    "New, but not gated": ("ungated", "unreached"),
     "Lower counts": ("lower", "gone"),
     "Allowed or ignored": ("allowed", "ignored"),
 }
 
 
-def check_view(verdict: Verdict, baseline: Baseline, name: str) -> View:
+def check_view(verdict: Verdict, name: str) -> View:
     """`name` is the baseline's file."""
     if verdict.exit_code:
         headline: Line = [Strong("Sync gate failed", "bad"), f": {reasons(verdict)}"]
     else:
-        headline = [Strong("Sync gate passed", "good"), ": no new site and no higher count"]
+        ungated = len(verdict.having("ungated", "unreached"))
+        found = f"{counted(ungated, 'new site')} not gated, and" if ungated else "no new site and"
+        headline = [Strong("Sync gate passed", "good"), f": {found} no higher count"]
     sentence = [*headline, " against ", Code(name), _origin(verdict)]
     steps = list(_next_steps(verdict))
-    return _view(sentence, verdict, baseline, [Bullets("What next", steps)] if steps else [])
+    return _view(sentence, verdict, [Bullets("What next", steps)] if steps else [])
 
 
 def update_view(verdict: Verdict, baseline: Baseline, name: str) -> View:
     """`verdict` is against the old baseline. `baseline` is the new one, unless the runs were unfit."""
     if verdict.is_sound:
-        sites = counted(sum(len(run.sites) for run in baseline.runs.values()), "gated site")
+        sites = counted(sum(run.gated_sites for run in baseline.runs.values()), "gated site")
         sentence: Line = [Strong("Baseline written", "good"), ": ", Code(name), f" holds {sites}"]
     else:
         why = reasons(verdict, counts=False)
         sentence = [Strong("Baseline not written", "bad"), f": {why}, so ", Code(name), " is left as it was"]
-    return _view([*sentence, _origin(verdict)], verdict, baseline, [])
+    return _view([*sentence, _origin(verdict)], verdict, [])
 
 
 def _origin(verdict: Verdict) -> str:
     return f" (counts {origin.of_counts([each.run for each in verdict.runs])})."
 
 
-def _view(sentence: Line, verdict: Verdict, baseline: Baseline, closing: list[Block]) -> View:
+def _view(sentence: Line, verdict: Verdict, closing: list[Block]) -> View:
     sections = [
         Section("" if run.name == PROGRAM and len(verdict.runs) == 1 else run.name, blocks)
         for run in sorted(verdict.runs, key=lambda run: run.passed)
@@ -67,7 +70,7 @@ def _view(sentence: Line, verdict: Verdict, baseline: Baseline, closing: list[Bl
     ]
     failing = (site for finding in verdict.having("new", "higher") for site in finding.lines)
     advice = advice_for(failing) if closing else []
-    notes = note_list(list(dict.fromkeys(_notes(verdict, baseline))))
+    notes = note_list(list(dict.fromkeys(_notes(verdict))))
     return View(sentence, sections, [*advice, *notes, *closing])
 
 
@@ -82,40 +85,37 @@ def _blocks(verdict: RunVerdict) -> Iterator[Block]:
 
 
 def _row(finding: Finding) -> Row:
-    cells = [[amount(finding.was)], [amount(finding.now)]]
-    remarks: list[Line] = []
-    if finding.status == "ignored":
-        remarks.append([Strong("ignored"), f": {finding.remark}"])
-    elif finding.remark and finding.status != "allowed":  # an allowed site's row has its reason anyway
-        remarks.append([Strong(finding.remark, "warning")])
+    now = amount(finding.now)
+    if finding.status == "ungated":
+        now = f"{number(sum(site.count for site in finding.sites))} per run"
+    cells = [[amount(finding.was)], [now]]
+    details: list[Line] = [[Strong(remark, "warning")] for remark in remarks(finding)]
+    if finding.status == "ignored":  # an allowed site's row has its reason anyway
+        details.append([Strong("ignored"), f": {finding.reason}"])
     sites = finding.lines
     if not sites:
         file, function, statement = finding.identity
-        details: list[Line] = [source(statement), ["in ", Code(function)] if function else [], *remarks]
+        details = [source(statement), ["in ", Code(function)] if function else [], *details]
         return Row([[Code(file or "unknown site")], *cells], [line for line in details if line])
     busiest = max(sites, key=lambda site: site.count)
     if others := sorted({site.label for site in sites} - {busiest.label}):
-        remarks.append(["also at ", *joined(", ", [[Code(label)] for label in others])])
-    if steps := sorted({step for site in sites for step in site.periodic_steps}):
-        remarks.append([f"periodic {at_steps(steps, 'step')}"])
-    return site_row(sites, cells, remarks)
+        details.append(["also at ", *joined(", ", [[Code(label)] for label in others])])
+    if finding.loop and finding.loop.location.file:
+        details.append(reference("in the loop at", finding.loop.location))
+    elif steps := sorted({step for site in sites for step in site.periodic_steps}):
+        details.append([f"periodic {at_steps(steps, 'step')}"])
+    return site_row(sites, cells, details)
 
 
-def _notes(verdict: Verdict, baseline: Baseline) -> Iterator[str]:
+def _notes(verdict: Verdict) -> Iterator[str]:
     runs = [each.run for each in verdict.runs if each.is_sound]
-    if any(run.steps < 2 for run in runs):
+    if any(run.steps < 2 and not run.loops for run in runs):
         yield (
-            "A run with fewer than 2 steps has no steady state, so its totals are gated. "
-            "If it has a loop, call syncbench.step() at the end of each pass."
+            "A run with no loop and fewer than 2 steps has no steady state, so its totals are gated. "
+            "If it has steps, mark them with --step-at or syncbench.step()."
         )
-    ungated = sum(
-        count_in(run.sites, "setup", "first", "teardown") for run in runs if run.steps > 1 and run.loop
-    )
-    if ungated and not baseline.all_phases:
-        yield (
-            f"Not gated: {counted(ungated, 'sync')} in set-up, the first step and teardown. "
-            "A baseline made with --all-phases gates them."
-        )
+    if verdict.having("ungated"):
+        yield "What happens outside the loops, or only in a first pass, is gated after --update --all-phases."
     if verdict.unchecked:
         yield f"The baseline had runs that did not run this time: {listed(verdict.unchecked)}."
     for each in verdict.runs:
@@ -129,10 +129,21 @@ def _next_steps(verdict: Verdict) -> Iterator[Line]:
     if rises := verdict.having("new", "higher"):
         allow = Code("syncbench.allow(reason)")
         yield ["Remove the syncs, exempt them with ", allow, ", or accept them with ", update, "."]
-        if upgraded := [finding.identity.file for finding in rises if "dependency" in finding.remark]:
+        if upgraded := [finding.identity.file for finding in rises if finding.upgrade]:
             ignore = Code(f'--update --ignore "{upgraded[0]}=REASON"')
             yield ["To stop gating a dependency's file, run with ", ignore, "."]
     elif any(run.mismatch for run in verdict.runs):
         yield ["Run it as it ran for the baseline, or write a new one with ", update, "."]
     elif verdict.having("lower", "gone"):
         yield ["Some counts are lower. Run with ", update, " and commit the baseline, to keep the gain."]
+    elif respelled := sum(finding.is_respelled for run in verdict.runs for finding in run.findings):
+        sites = f"{counted(respelled, 'site')} moved or changed in spelling"
+        yield [f"{sites}. Run with ", update, " and commit the baseline, to keep it current."]
+    elif verdict.having("ungated", "unreached"):
+        yield ["If the new sites are meant, run with ", update, " and commit the baseline."]
+    if any(run.is_by_step for run in verdict.runs):
+        yield [
+            "The baseline is in format 1, which knows only the optimizer's loop: ",
+            update,
+            " would tighten it.",
+        ]

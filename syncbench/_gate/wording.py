@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 
 from syncbench._gate.baseline import Budget
-from syncbench._gate.verdict import Finding, RunVerdict, Verdict
-from syncbench._text.units import counted, listed
+from syncbench._gate.findings import Finding, Held
+from syncbench._gate.verdict import RunVerdict, Verdict
+from syncbench._text.units import counted, listed, number
 
 
-def amount(budget: Budget | None) -> str:
+def amount(budget: Budget | Held | None) -> str:
     if budget is None:
         return "none"
+    if isinstance(budget, Held):
+        return _in_loop(budget)
     parts = [
         f"{budget.per_step} per step" if budget.per_step else "",
         "periodic" if budget.periodic else "",
@@ -18,9 +21,53 @@ def amount(budget: Budget | None) -> str:
     return " + ".join(filter(None, parts)) or "none"
 
 
+def _in_loop(held: Held) -> str:
+    rate, loop = held.rate, held.loop
+    unit = "step" if not loop.file else "call" if loop.role == "task" else "pass"
+    if rate.extra or rate.fewer:
+        return f"{number(rate.total(loop))} in {number(loop.gated_passes)} {unit}{_plural(unit, loop.gated_passes)}"
+    return f"{number(rate.per_pass)} per {unit}"
+
+
+def _plural(unit: str, count: int) -> str:
+    return "" if count == 1 else "es" if unit == "pass" else "s"
+
+
+def remarks(finding: Finding) -> Iterator[str]:
+    """What a reader should know beside its counts."""
+    if finding.statement.stall:
+        yield "a stall: it issues no synchronize, but may hold the host"
+    if change := finding.loop_change:
+        figures = f"from {number(round(change.was, 2))} to {number(round(change.now, 2))}"
+        what = (
+            "its passes in a visit"
+            if change.how == "longer"
+            else "its visits in a pass of the loop around it"
+        )
+        yield f"the loop at {change.loop.label} runs {change.how}: {what} rose {figures}"
+    if finding.has_moved and isinstance(finding.was, Held):
+        yield f"the baseline has it in another loop, `{finding.was.loop.statement}`"
+    if upgrade := finding.upgrade:
+        if upgrade.was:
+            yield f"in an upgraded dependency: {upgrade.library} {upgrade.was} in the baseline, {upgrade.now} now"
+        else:
+            yield f"in a new or upgraded dependency: {upgrade.library} {upgrade.now}, which the baseline does not list"
+    if finding.status == "unreached":
+        yield "it first syncs in a pass that the baseline's run was too short to reach"
+    if finding.status == "gone" and _is_periodic(finding.was):
+        yield "this run may only be too short to reach it"
+
+
+def _is_periodic(budget: Budget | Held | None) -> bool:
+    if isinstance(budget, Held):
+        return not budget.rate.per_pass
+    return budget is not None and not (budget.per_step or budget.once)
+
+
 def describe(finding: Finding) -> str:
-    text = f"Now: {amount(finding.now)}. In the baseline: {amount(finding.was)}."
-    return f"{text} {finding.remark[0].upper()}{finding.remark[1:]}." if finding.remark else text
+    where = f" in the loop at {finding.loop.label}" if finding.loop and finding.loop.location.file else ""
+    counts = f"Now: {amount(finding.now)}{where}. In the baseline: {amount(finding.was)}."
+    return " ".join([counts, *(f"{remark[0].upper()}{remark[1:]}." for remark in remarks(finding))])
 
 
 def faults(verdict: RunVerdict) -> Iterator[str]:

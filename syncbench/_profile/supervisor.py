@@ -76,6 +76,7 @@ class _Family:
             self.leader = subprocess.Popen(command, cwd=cwd, env=env, process_group=group, close_fds=False)
         except OSError as error:
             raise UsageError(f"{command[0]}: cannot run it: {error.strerror}") from None
+        self._watchdog = _watchdog_of(self.leader.pid) if self._has_own_group else None
         self._known = {psutil.Process(self.leader.pid)}
         self._last_census = 0.0
 
@@ -116,7 +117,23 @@ class _Family:
         for member in doomed:
             with suppress(psutil.Error):
                 member.kill()
+        if self._watchdog:
+            with self._watchdog:  # which closes its pipe only once it is dead
+                self._watchdog.kill()
+                self._watchdog.wait()
         self.wait(until=lambda: not set(doomed) & set(self.members()), seconds=_GRACE_SECONDS)
+
+
+def _watchdog_of(group: int) -> subprocess.Popen[bytes] | None:
+    """A process that kills the group when our end of its pipe closes. Nothing else outlasts SIGKILL."""
+    script = "trap '' INT TERM HUP; read _; kill -KILL 0"
+    quiet = subprocess.DEVNULL
+    try:
+        return subprocess.Popen(
+            ["/bin/sh", "-c", script], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=group
+        )
+    except OSError:  # the program has ended already, or has left the group
+        return None
 
 
 def _holds_terminal() -> bool:

@@ -12,6 +12,7 @@ from syncbench._events import EarlyRead, Event, Location, Sync, Wait
 from syncbench._pytest.devices import Devices
 from syncbench._session.patches import patched
 from syncbench._text.escape import terminal_line
+from syncbench._text.races import sentence
 
 
 class MaxSyncs:
@@ -98,7 +99,7 @@ def _excess(syncs: list[Sync], limit: int, backend: str) -> Iterator[str]:
 
 
 def _race(race: EarlyRead) -> str:
-    return f"Race: {_place(race.read)} reads the non_blocking download of {_place(race.download)} too early."
+    return f"Race: {sentence(race.kind, _place(race.download), _place(race.read))}"
 
 
 def _place(location: Location | None) -> str:

@@ -9,11 +9,11 @@ from syncbench._events import (
     STEP_BASES,
     EarlyRead,
     Event,
-    Location,
     LoopLines,
     Note,
     SiteKey,
     Source,
+    Stall,
     StepBegin,
     StepEnd,
     Sync,
@@ -52,21 +52,30 @@ class _SiteTotals:
     by_route: Counter[Route] = field(default_factory=Counter)
     count: int = 0
     blocked_us: float | None = 0.0
+    nbytes: int | None = None
 
 
 class _RankFold:
     def __init__(self, warmed_up: bool) -> None:
         # Which notion of a step fits is known only at the end, so all of them are counted.
         self._tallies = {basis: StepTally(warmed_up=warmed_up) for basis in STEP_BASES}
-        self._routes: dict[Sync, tuple[Route, _SiteTotals]] = {}
+        self._routes: dict[tuple[bool, Sync], tuple[Route, _SiteTotals]] = {}
         self._sites: dict[SiteKey, _SiteTotals] = {}
-        self._races: Counter[tuple[Location, Location]] = Counter()
+        """Each key starts with whether it is a stall's."""
+        self._races: dict[object, Race] = {}
         self._notes: dict[str, Note] = {}
 
     def add(self, event: Event) -> None:
         match event:
             case Wait():
-                self._add_wait(event)
+                totals = self._count(event.sync, is_stall=False)
+                if totals.blocked_us is not None:
+                    totals.blocked_us = (
+                        None if event.blocked_us is None else totals.blocked_us + event.blocked_us
+                    )
+            case Stall():
+                totals = self._count(event.sync, is_stall=True)
+                totals.blocked_us, totals.nbytes = None, max(totals.nbytes or 0, event.nbytes) or None
             case StepBegin():
                 self._tallies[event.basis].begin()
                 if not self._tallies["marked"].steps:  # step() marks only ends: borrow the end of set-up
@@ -74,37 +83,44 @@ class _RankFold:
             case StepEnd():
                 self._tallies[event.basis].end()
             case EarlyRead():
-                self._races[event.download, event.read] += 1
+                race = Race.of(event, 0)
+                self._races.setdefault(race.key, race).count += 1
             case Note():
                 self._notes[event.text] = event
 
-    def _add_wait(self, wait: Wait) -> None:
-        sync = wait.sync
-        known = self._routes.get(sync)
+    def _count(self, sync: Sync, *, is_stall: bool) -> _SiteTotals:
+        known = self._routes.get((is_stall, sync))
         if known is None:
-            totals = self._sites.setdefault(sync.key, _SiteTotals(sync))
-            known = self._routes[sync] = Route(sync.key, sync.stack), totals
+            key = (is_stall, *sync.key)
+            totals = self._sites.setdefault(key, _SiteTotals(sync))
+            known = self._routes[is_stall, sync] = Route(key, sync.stack), totals
         route, totals = known
         totals.by_route[route] += 1
         totals.count += 1
-        if totals.blocked_us is not None:
-            totals.blocked_us = None if wait.blocked_us is None else totals.blocked_us + wait.blocked_us
         for tally in self._tallies.values():
             tally.add(route)
+        return totals
 
     def run(self, name: str, variant: str, source: Source, loops: Sequence[LoopLines]) -> Run:
         basis = next((basis for basis in STEP_BASES if self._tallies[basis].steps), None)
         tally = self._tallies[basis or "marked"]
         rhythms = tally.finish(() if basis == "marked" else loops)  # nothing trails a mark
+        sites, stalls = (
+            in_report_order(
+                _site(totals, rhythms[key]) for key, totals in self._sites.items() if key[0] is is_stall
+            )
+            for is_stall in (False, True)
+        )
         return Run(
             name=name,
             variant=variant,
             source=source,
             steps=tally.steps,
             step_basis=basis,
-            sites=in_report_order(_site(totals, rhythms[key]) for key, totals in self._sites.items()),
+            sites=sites,
+            stalls=stalls,
             checks=[],
-            races=[Race(download=pair[0], read=pair[1], count=count) for pair, count in self._races.items()],
+            races=list(self._races.values()),
             notes=list(self._notes),
             notes_on_times=[text for text, note in self._notes.items() if note.is_on_times],
         )
@@ -122,6 +138,7 @@ def _site(totals: _SiteTotals, rhythm: Rhythm) -> Site:
         function=sync.function,
         count=totals.count,
         blocked_us=totals.blocked_us,
+        nbytes=totals.nbytes,
         statement=sync.site.statement if sync.site else "",
         repository_path=sync.site.repository_path if sync.site else None,
         caller=sync.caller,

@@ -15,14 +15,18 @@ def statuses(before, after):
     return [(c.status, c.before.count, c.after.count) for c in diff(run(*before), run(*after)).changes]
 
 
-@pytest.mark.parametrize("edit", [{"line": 99}, {"kind": "download"}, {"op": None}, {"file": "src/loop.py"}])
+@pytest.mark.parametrize(
+    "edit", [{"line": 99}, {"kind": "download"}, {"op": None}, {"file": "src/loop.py"}, {"function": "fit"}]
+)
 def test_a_site_survives_an_edit_that_leaves_its_statement(edit):
     change = diff(run(site()), run(site(**edit)))
     assert [one.status for one in change.changes] == ["same"]
     assert change.outcome == "no change"
 
 
-@pytest.mark.parametrize("edit", [{"statement": "print(loss)"}, {"function": "evaluate"}])
+@pytest.mark.parametrize(
+    "edit", [{"statement": "print(loss)"}, {"statement": "x.nonzero()", "kind": "shape"}]
+)
 def test_the_same_line_with_other_code_is_a_wait_that_moved(edit):
     assert statuses([site()], [site(**edit)]) == [("removed", 10, 0), ("added", 0, 10)]
     assert diff(run(site()), run(site(**edit))).outcome == "moved"

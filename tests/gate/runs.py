@@ -6,7 +6,8 @@ import msgspec
 
 from syncbench._events import Location, StepBegin, StepEnd, Sync, Wait
 from syncbench._gate import baseline as baselines
-from syncbench._gate.budgets import updated
+from syncbench._gate.baseline import RunBaseline
+from syncbench._gate.budgets import budget_of, gated_part, statements, updated
 from syncbench._gate.verdict import judge
 from syncbench._record.fold import Fold
 from syncbench._record.result import Environment, Loop
@@ -39,6 +40,18 @@ def every(period, *syncs, besides=()):
 
 def baseline_of(run, **settings):
     return updated(msgspec.structs.replace(baselines.empty(), **settings), {"program": run})
+
+
+def in_format_1(run, **settings):
+    """The baseline that the first release wrote of a run."""
+    baseline = baseline_of(run, **settings)
+    budgets = (
+        budget_of(run, msgspec.structs.replace(statement, kinds=[]), sites, all_phases=baseline.all_phases)
+        for statement, sites in statements(gated_part(run, baseline))
+    )
+    recorded = baseline.runs["program"]
+    recorded = RunBaseline(step=recorded.step, ranks=recorded.ranks, sites=list(filter(None, budgets)))
+    return msgspec.structs.replace(baseline, syncbench_baseline=1, runs={"program": recorded})
 
 
 def verdict_of(before, after, **settings):

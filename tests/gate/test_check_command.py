@@ -62,13 +62,15 @@ def test_a_program_through_unrelated_edits_and_an_upgrade(check, tmp_path, monke
     write(tmp_path / "train.py", PROGRAM.format(layers=1, steps=8))
     assert check("--update", *command).exit_code == 0
     written = baseline.read_text()
-    sites = json.loads(written)["runs"]["program"]["sites"]
-    assert [(site.get("per_step"), site.get("periodic")) for site in sites] == [(None, True), (1, None)]
+    [loop] = json.loads(written)["runs"]["program"]["loops"]
+    assert [(site["rate"].get("per_pass"), site["rate"].get("extra")) for site in loop["sites"]] == [
+        (None, 2),
+        (1, None),
+    ]
     assert str(tmp_path) not in written
 
     write(tmp_path / "train.py", "\n    # Two more layers.\n" + PROGRAM.format(layers=3, steps=21))
-    assert check("--update", *command).exit_code == 0
-    assert baseline.read_text() == written
+    assert check(*command).exit_code == 0
 
     write(helper, "import torch\n__version__ = '2.0'\ndef log(loss):\n    return loss.tolist()")
     done = check(*command)

@@ -6,14 +6,15 @@ from syncbench._events import Location
 from syncbench._gate.baseline import Ignore
 from syncbench._gate.budgets import updated
 from syncbench._gate.verdict import judge
+from syncbench._gate.wording import remarks
 from syncbench._record.result import Check, Race
-from tests.gate.runs import baseline_of, every, run_of, sync, verdict_of
+from tests.gate.runs import baseline_of, every, in_format_1, run_of, sync, verdict_of
 
 LOSS, NORM, MOVE = sync("loss.item()"), sync("norm.item()"), sync("p.cuda()")
 IN_LIBRARY = sync("if flag:", "lib/trainer.py")
 PLACE = Location("train.py", 1, "train")
 
-# What the baseline's run did, what the new run does, the exit code, and the findings.
+# What the baseline's run did, what the new run does, and format 1's exit code and findings.
 SCENARIOS = {
     "nothing changed": (run_of([LOSS]), run_of([LOSS]), 0, ["same"]),
     "the line moved": (run_of([LOSS]), run_of([sync("loss.item()", line=99)]), 0, ["same"]),
@@ -64,8 +65,8 @@ SCENARIOS = {
     "the same text in another function": (
         run_of([LOSS]),
         run_of([sync("loss.item()", function="f")]),
-        1,
-        ["gone", "new"],
+        0,
+        ["same"],
     ),
     "a crash": (run_of([LOSS]), run_of([], partial=True), 3, []),
     "no use of the device": (run_of([LOSS]), run_of([], used_device=False), 1, []),
@@ -85,10 +86,22 @@ SCENARIOS = {
     ),
 }
 
+# These runs have no loops in their source, as a case has none, so their steps are the loop.
+OTHERWISE_IN_FORMAT_2 = {
+    "another layer": (0, ["ungated"]),
+    "a larger checkpoint": (1, ["higher"]),  # which is made of reads, and of the same model
+    "a periodic site fires more often": (1, ["higher"]),
+}
 
-@pytest.mark.parametrize(("before", "after", "exit_code", "statuses"), SCENARIOS.values(), ids=SCENARIOS)
-def test_scenarios(before, after, exit_code, statuses):
-    verdict = verdict_of(before, after)
+
+@pytest.mark.parametrize("format", [1, 2])
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_scenarios(name, format):
+    before, after, exit_code, statuses = SCENARIOS[name]
+    verdict = judge(in_format_1(before), {"program": after})
+    if format == 2:
+        exit_code, statuses = OTHERWISE_IN_FORMAT_2.get(name, (exit_code, statuses))
+        verdict = verdict_of(before, after)
     assert verdict.exit_code == exit_code
     assert sorted(finding.status for finding in verdict.runs[0].findings) == sorted(statuses)
 
@@ -105,6 +118,7 @@ def test_scenarios(before, after, exit_code, statuses):
 def test_all_phases_on_request(after, exit_code):
     before = run_of(every(4, NORM, besides=[LOSS]), setup=[MOVE])
     assert verdict_of(before, after, all_phases=True).exit_code == exit_code
+    assert judge(in_format_1(before, all_phases=True), {"program": after}).exit_code == exit_code
     assert verdict_of(before, after).exit_code == 0
 
 
@@ -118,12 +132,12 @@ def test_all_phases_on_request(after, exit_code):
 )
 def test_a_new_site_in_a_dependency_fails_and_says_whether_it_was_upgraded(was, remark):
     verdict = verdict_of(run_of([], libraries=was), run_of([IN_LIBRARY], libraries={"lib": "2.0"}))
-    assert (verdict.exit_code, verdict.having("new")[0].remark) == (1, remark)
+    assert (verdict.exit_code, "".join(remarks(verdict.having("new")[0]))) == (1, remark)
 
 
-def test_a_renamed_file_fails_and_says_where_the_site_was():
-    [finding] = verdict_of(run_of([LOSS]), run_of([sync("loss.item()", "fit.py")])).having("new")
-    assert finding.remark == "the same statement was in train.py"
+def test_all_phases_covers_the_teardown_of_a_periodic_site():
+    before, after = (run_of(every(4, NORM), 13, teardown=[NORM] * count) for count in (0, 200))
+    assert verdict_of(before, after, all_phases=True).exit_code == 1
 
 
 @pytest.mark.parametrize(
@@ -171,8 +185,8 @@ def test_properties_on_random_programs(seed):
 
         return run_of(step, chance.randrange(8, 30), setup=setup, ranks=ranks)
 
-    baseline = baseline_of(run(plan))
-    assert baseline_of(run(plan)) == baseline
+    baseline = (in_format_1 if seed % 2 else baseline_of)(run(plan))
+    assert judge(baseline, {"program": run(plan)}).exit_code == 0
     fewer = chance.sample(plan, chance.randint(0, len(plan)))
     assert judge(baseline, {"program": run(fewer)}).exit_code == 0
     assert judge(baseline, {"program": run([*fewer, ("new.item()", chance.choice([1, 4]))])}).exit_code == 1

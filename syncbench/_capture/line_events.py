@@ -1,0 +1,167 @@
+"""Hearing which line a frame has reached, at the least cost that this Python allows.
+
+A frame that is followed keeps its `Follower` in `f_trace`, so the two live equally long.
+"""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType
+from typing import Any
+
+_SLOW_WORK = {"<frozen importlib._bootstrap>": "_load_unlocked", "torch/_dynamo/convert_frame.py": "_compile"}
+"""The functions that load a module and compile a frame. Tracing rests from there until the next event."""
+
+
+class Follower:
+    """It is told of each line that its frame reaches."""
+
+    line = offset = -1
+
+    def move(self, frame: FrameType, line: int, jumped_back: bool) -> None:
+        raise NotImplementedError
+
+    def __call__(self, frame: FrameType, event: str, argument: object) -> None:
+        if event == "line":
+            line, offset = frame.f_lineno, frame.f_lasti
+            jumped_back = line == self.line or offset <= self.offset
+            self.offset = offset
+            self.move(frame, line, jumped_back)
+
+
+def follower_of(frame: FrameType) -> Any:
+    follower = frame.f_trace
+    return follower if isinstance(follower, Follower) else None
+
+
+class _Tracing:
+    """Python 3.11 has only `sys.settrace`, which slows all code. So it is off wherever it can be."""
+
+    def __init__(self, is_wanted: Callable[[FrameType], bool], greet: Callable[[FrameType], object]) -> None:
+        """`greet` is shown each frame that starts in a file whose first frame `is_wanted`."""
+        self.may_pause = True
+        wanted: dict[str, bool | None] = {}
+
+        def on_call(frame: FrameType, event: str, argument: object) -> None:
+            filename = frame.f_code.co_filename
+            try:
+                wants = wanted[filename]
+            except KeyError:
+                is_slow = filename.replace("\\", "/").endswith(tuple(_SLOW_WORK))
+                wants = wanted[filename] = None if is_slow else is_wanted(frame)
+            if wants:
+                greet(frame)
+            elif wants is None and frame.f_code.co_name in _SLOW_WORK.values():
+                self.pause()
+
+        self._on_call = on_call
+        self.callbacks: list[Callable[..., object]] = [on_call, Follower.__call__]
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        if threading.gettrace() is None:
+            threading.settrace(self._on_call)
+        self.resume()
+        try:
+            yield
+        finally:
+            if threading.gettrace() is self._on_call:
+                threading.settrace(None)  # type: ignore[arg-type]
+            if sys.gettrace() is self._on_call:
+                sys.settrace(None)
+
+    def is_taken(self) -> bool:
+        """Whether a debugger or a coverage tool traces this thread."""
+        return sys.gettrace() not in (None, self._on_call)
+
+    def follow(self, frame: FrameType, follower: Follower) -> None:
+        frame.f_trace = follower
+
+    def pause(self) -> None:
+        if self.may_pause and sys.gettrace() is self._on_call:
+            sys.settrace(None)
+
+    def resume(self) -> bool:
+        """Whether lines may have been missed."""
+        was_off = sys.gettrace() is None
+        if was_off:
+            sys.settrace(self._on_call)
+        return was_off
+
+
+class _Monitoring:
+    """From Python 3.12 on, only the code that is followed pays."""
+
+    _TOOLS = (4, 3)
+    """The two that Python reserves for nobody."""
+
+    def __init__(self, is_wanted: Callable[[FrameType], bool], greet: Callable[[FrameType], object]) -> None:
+        self.may_pause = True
+        self._api: Any = sys.monitoring  # type: ignore[attr-defined, unused-ignore]
+        self._is_wanted, self._greet = is_wanted, greet
+        self.callbacks: list[Callable[..., object]] = [self._on_start, self._on_line, self._on_jump]
+        self._tool = next((tool for tool in self._TOOLS if self._api.get_tool(tool) is None), None)
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        api, tool = self._api, self._tool
+        if tool is None:
+            yield
+            return
+        callbacks = {
+            api.events.PY_START: self._on_start,
+            api.events.LINE: self._on_line,
+            api.events.JUMP: self._on_jump,
+        }
+        api.use_tool_id(tool, "syncbench")
+        for event, callback in callbacks.items():
+            api.register_callback(tool, event, callback)
+        api.set_events(tool, api.events.PY_START)
+        api.restart_events()
+        try:
+            yield
+        finally:
+            api.set_events(tool, 0)
+            for event in callbacks:
+                api.register_callback(tool, event, None)
+            api.free_tool_id(tool)
+
+    def is_taken(self) -> bool:
+        return self._tool is None or sys.gettrace() is not None  # it would need `f_trace`
+
+    def follow(self, frame: FrameType, follower: Follower) -> None:
+        frame.f_trace = follower
+        self._api.set_local_events(self._tool, frame.f_code, self._api.events.LINE | self._api.events.JUMP)
+
+    def pause(self) -> None:
+        pass
+
+    def resume(self) -> bool:
+        return False
+
+    def _on_start(self, code: CodeType, offset: int) -> object:
+        frame = sys._getframe(1)
+        if self.is_taken() or (self._is_wanted(frame) and self._greet(frame)):
+            return None
+        return self._api.DISABLE
+
+    def _on_line(self, code: CodeType, line: int) -> None:
+        if follower := follower_of(frame := sys._getframe(1)):
+            follower.move(frame, line, False)
+
+    def _on_jump(self, code: CodeType, source: int, target: int) -> object:
+        if target > source:
+            return self._api.DISABLE
+        if (follower := follower_of(frame := sys._getframe(1))) and (line := _line_at(code, target)):
+            follower.move(frame, line, True)
+        return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _line_at(code: CodeType, offset: int) -> int | None:
+    return next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+
+
+LineEvents = _Monitoring if sys.version_info >= (3, 12) else _Tracing

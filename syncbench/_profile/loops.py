@@ -1,0 +1,233 @@
+"""From a journal's positions to a run's loops, and to each site's pace in them.
+
+Most `for` statements are mere parts of a pass of some loop further out. Those that count by themselves
+hold steps, call a module, or wait for work; so does the outermost one of the user's own. Which they are
+is known only in hindsight, so a journal is read twice.
+"""
+
+import functools
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from syncbench._capture.positions import Doing, LoopLeft, LoopMet, Pass, PassMark, Position
+from syncbench._events import Event, Stall, StepBegin, StepEnd, Wait
+from syncbench._record.paces import PaceTally, in_source_order
+from syncbench._record.result import LoopRole, Run, Site, SourceLoop
+from syncbench._session.window import Window
+
+
+@dataclass
+class _Loop:
+    met: LoopMet
+    does: set[Doing] = field(default_factory=set)
+    """In its own passes, outside any loop in them."""
+    holds: set[Doing] = field(default_factory=set)
+    holds_loops: bool = False
+    parent: "_Loop | None" = None
+    visits: int = 0
+    passes: int = 0
+    longest: int = 0
+    tallies: defaultdict[object, PaceTally] = field(default_factory=lambda: defaultdict(PaceTally))
+    """By the type and key of a sync or a stall, or by the id of a loop that starts in this one."""
+
+    @functools.cached_property
+    def id(self) -> str:
+        at, callers = self.met.location, self.met.callers
+        path = " ".join(f"{caller.file}:{caller.line}" for caller in callers)
+        is_call = self.met.shape in ("task", "target")
+        return f"{at.file}:{at.line}{'()' * is_call}" + f"@{zlib.crc32(ascii(path).encode()):08x}" * bool(
+            path
+        )
+
+    @property
+    def is_wrapper(self) -> bool:
+        """A function that runs once, around the real loops."""
+        return self.holds_loops and (
+            self.met.shape == "target" or (self.met.shape == "task" and "step" in self.holds)
+        )
+
+    @property
+    def counts_by_itself(self) -> bool:
+        return (
+            self.met.shape in ("task", "target")
+            or bool(self.holds - {"sync"})
+            or (self.met.shape == "polling" and self.met.is_users)
+        )
+
+    @property
+    def role(self) -> LoopRole:
+        if "step" in self.holds:
+            return "steps" if "step" in self.does else "outer"
+        if self.met.shape in ("task", "target"):
+            return "task"
+        if self.met.shape == "polling":
+            return "polling"
+        return "model" if "model" in self.holds else "plain"
+
+
+@dataclass(slots=True)
+class _Visit:
+    loop: _Loop
+    passes_before: int
+    passes: int = 0
+    counts: Counter[object] = field(default_factory=Counter)
+    """In the latest pass."""
+
+    def go_to(self, number: int) -> None:
+        if number > self.passes:
+            self.close_pass()
+            self.loop.passes += number - self.passes
+            self.loop.longest = max(self.loop.longest, number)
+            self.passes = number
+
+    def close_pass(self) -> None:
+        for key, count in self.counts.items():
+            self.loop.tallies[key].add(
+                count, number=self.passes_before + self.passes, number_in_visit=self.passes
+            )
+        self.counts.clear()
+
+
+class LoopFold:
+    """One process's loops."""
+
+    def __init__(self, survey: Iterable[object]) -> None:
+        """`survey` is a first reading of the journal's `LoopMet` and `Position` entries."""
+        self.loops: list[_Loop] = []
+        self._visits: dict[int, _Visit] = {}
+        self._innermost: dict[int, _Visit | None] = {}
+        """By thread."""
+        self._open_windows: dict[tuple[int, int], Window] = {}
+        self.windows: dict[str, list[Event]] = {}
+        """A few whole passes of some loops, by id."""
+        for entry in survey:
+            if isinstance(entry, LoopMet):
+                self.loops.append(_Loop(entry))
+            elif isinstance(entry, Position) and entry.passes:
+                *outer, innermost = (self.loops[number] for number, _, _ in entry.passes)
+                innermost.does.add(entry.doing)
+                innermost.holds.add(entry.doing)
+                for loop in outer:
+                    loop.holds.add(entry.doing)
+                    loop.holds_loops |= innermost.met.is_users or entry.doing != "sync"
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Wait | Stall) and (visit := self._innermost.get(event.thread)):
+            visit.counts[type(event), event.sync.key] += 1
+        if not isinstance(event, StepBegin | StepEnd):
+            for (_, thread), window in self._open_windows.items():
+                if thread == event.thread:
+                    window.add(event)
+
+    def follow(self, entry: LoopMet | Position | LoopLeft | PassMark) -> None:
+        if isinstance(entry, Position):
+            self._move(entry)
+        elif isinstance(entry, LoopLeft):
+            self._leave(entry)
+        elif isinstance(entry, PassMark):
+            self._mark(entry)
+
+    def finish(self) -> None:
+        """A process that is killed never leaves its loops."""
+        for number, visit in list(self._visits.items()):
+            self._leave(LoopLeft(number, visit.passes))
+
+    def _mark(self, mark: PassMark) -> None:
+        if mark.edge == "start":
+            self._open_windows[mark.loop, mark.thread] = Window()
+        elif mark.edge == "stop":
+            del self._open_windows[mark.loop, mark.thread]
+        else:
+            window = self._open_windows[mark.loop, mark.thread]
+            window.add(StepEnd(basis="marked", thread=mark.thread))
+            self.windows[self.loops[mark.loop].id] = window.whole_steps()
+
+    def _move(self, position: Position) -> None:
+        outer = None
+        for number, visit_number, pass_number in self._that_count(position.passes):
+            visit = self._visits.get(visit_number)
+            if visit is None:
+                loop = self.loops[number]
+                visit = self._visits[visit_number] = _Visit(loop, loop.passes)
+                loop.visits += 1
+                if outer:
+                    loop.parent = outer.loop
+                    outer.counts[loop.id] += 1
+            visit.go_to(pass_number)
+            outer = visit
+        self._innermost[position.thread] = outer
+
+    def _leave(self, left: LoopLeft) -> None:
+        if visit := self._visits.pop(left.visit, None):
+            visit.go_to(left.passes)
+            visit.close_pass()
+
+    def _that_count(self, passes: Sequence[Pass]) -> list[Pass]:
+        passes = [each for each in passes if not self.loops[each[0]].is_wrapper]
+        counting = [each for each in passes if self.loops[each[0]].counts_by_itself]
+        outermost = next((each for each in passes if self.loops[each[0]].met.is_users), None)
+        if outermost and not (counting and passes.index(counting[0]) <= passes.index(outermost)):
+            return [outermost, *counting]
+        return counting
+
+
+def add_loops(run: Run, folds: Sequence[LoopFold]) -> None:
+    """Give the run of one rank the loops of its processes. The workers of a loader share theirs."""
+    loops: dict[str, _Loop] = {}
+    for fold in folds:
+        fold.finish()
+    for loop in (loop for fold in folds for loop in fold.loops if loop.visits):
+        known = loops.setdefault(loop.id, loop)
+        if known is not loop:
+            _extend(known, loop)
+    # A helper that never syncs, such as a loader's transform, is of no interest.
+    records = {id: _record(loop) for id, loop in loops.items() if loop.tallies or loop.role != "task"}
+    sites: dict[object, Site] = {(Wait, site.key): site for site in run.sites}
+    sites |= {(Stall, site.key): site for site in run.stalls}
+    for id, record in records.items():
+        for key, tally in loops[id].tallies.items():
+            if key in sites:
+                sites[key].paces = [*sites[key].paces, tally.pace(record)]
+            elif isinstance(key, str) and key in records:
+                records[key].starts = tally.pace(record)
+    for id, record in records.items():
+        record.is_bound = _is_bound(loops[id], record)
+    run.loops = in_source_order(records.values())
+
+
+def _extend(loop: _Loop, later: _Loop) -> None:
+    for key, tally in later.tallies.items():
+        loop.tallies[key].extend(tally, loop.passes)
+    loop.does |= later.does
+    loop.holds |= later.holds
+    loop.visits += later.visits
+    loop.passes += later.passes
+    loop.longest = max(loop.longest, later.longest)
+
+
+def _record(loop: _Loop) -> SourceLoop:
+    is_timed = loop.met.in_background or loop.met.shape == "polling"
+    return SourceLoop(
+        id=loop.id,
+        location=loop.met.location,
+        callers=list(loop.met.callers),
+        role=loop.role,
+        passes=loop.passes,
+        visits=loop.visits,
+        longest=loop.longest,
+        # Of several workers, any may be the first.
+        has_warm_up=loop.passes > 1 and (not loop.met.in_background or "step" in loop.holds),
+        depends_on_timing=is_timed and "step" not in loop.holds,
+    )
+
+
+def _is_bound(loop: _Loop, record: SourceLoop) -> bool:
+    """Whether it is a part of its parent's pass, and no stage of the program with a length of its own."""
+    parent = loop.parent
+    if parent is None or record.starts is None or "step" in loop.holds or loop.met.shape == "polling":
+        return False
+    is_in_each_pass = bool(parent.does - {"sync"}) and record.starts.per_pass > 0
+    is_too_deep = "step" not in parent.holds and (parent.parent is not None or parent.role == "task")
+    return is_in_each_pass or is_too_deep or loop.longest == 1
