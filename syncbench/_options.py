@@ -14,6 +14,8 @@ class RunOptions:
     """The GPU that `sim` models times for."""
     max_updates: int | None = None
     timeout: float | None = None
+    step_at: str | None = None
+    """FILE:LINE. A step ends each time that the program reaches it."""
     operators: bool = False
     """Whether `cuda` traces backward syncs to their operators and forward lines, which costs time."""
     shapes_only: bool = False
@@ -30,7 +32,8 @@ class RunOptions:
 
     def flags_for_a_gpu(self) -> list[str]:
         """The flags that repeat the run on a real GPU."""
-        return ["--backend", "cuda", *(["--max-updates", str(self.max_updates)] if self.max_updates else [])]
+        values = {"--backend": "cuda", "--max-updates": self.max_updates, "--step-at": self.step_at}
+        return [word for flag, value in values.items() if value for word in (flag, str(value))]
 
 
 DEFAULT_OPTIONS = RunOptions()

@@ -12,7 +12,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from syncbench._events import Event, Launch, LoopLines, Source, Sync, Wait
+from syncbench._capture import positions
+from syncbench._events import Event, Launch, LoopLines, Source, Stall, Sync, Wait
 from syncbench._options import RunOptions
 
 SETTINGS_VARIABLE = "SYNCBENCH_PROFILE"
@@ -56,6 +57,7 @@ class Status:
     libraries: dict[str, str] = field(default_factory=dict)
     loops: list[LoopLines] = field(default_factory=list)
     """Those around the end of a recent step."""
+    parameter_count: int = 0
     stopped_at_limit: bool = False
     ended: bool = False
     error: str | None = None
@@ -98,7 +100,11 @@ class Window:
     is_open: bool
 
 
-Entry = Event | Status | Refusal | Forward | Backward | OptimizerStep | Window
+Entry = Event | positions.Entry | Status | Refusal | Forward | Backward | OptimizerStep | Window
+
+_MAY_WAIT = (Launch, positions.LoopMet, positions.Position, positions.LoopLeft)
+"""They are many, and of no use without an entry that follows."""
+_MOST_UNWRITTEN = 500
 
 
 class Journal:
@@ -114,10 +120,10 @@ class Journal:
     def write(self, entry: Entry) -> None:
         fields = {name: getattr(entry, name) for name in entry.__dataclass_fields__}
         with self._lock:
-            if isinstance(entry, Wait):
+            if isinstance(entry, Wait | Stall):
                 fields["sync"] = self._number_of(entry.sync)
             self._unwritten.append(_line(type(entry).__name__, fields))
-            if not isinstance(entry, Launch):  # launches are many, and of no use without their step's end
+            if not isinstance(entry, _MAY_WAIT) or len(self._unwritten) > _MOST_UNWRITTEN:
                 self._flush()
 
     def _number_of(self, sync: Sync) -> int:

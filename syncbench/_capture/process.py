@@ -11,6 +11,7 @@ from typing import NoReturn
 from syncbench._capture import backends, journal
 from syncbench._capture.loop import LoopFinder
 from syncbench._capture.recorder import Recorder
+from syncbench._capture.threads import in_one_line
 from syncbench._errors import ExitCode, UsageError
 from syncbench._events import Note
 
@@ -43,6 +44,7 @@ def start(*, is_fork: bool = False) -> None:
 
         backend.session.note(TIMES_NOTE, is_on_times=True)  # any program may read a clock
     hooks.enter_context(LoopFinder(recorder).installed())
+    hooks.enter_context(recorder.loops.installed())
 
     def finish() -> None:
         with hooks:
@@ -91,4 +93,4 @@ def _uncaught_error() -> str | None:
     # pytest leaves a test's exception there too, even an expected one.
     if error is None or traceback is None or traceback.tb_frame.f_code.co_name not in _OUTERMOST_FRAMES:
         return None
-    return ": ".join(filter(None, (type(error).__name__, str(error).strip().partition("\n")[0])))
+    return in_one_line(error)

@@ -12,12 +12,12 @@ from torch.optim import Optimizer
 
 from syncbench._capture import journal
 from syncbench._capture.backends import Backend
+from syncbench._capture.loop_recorder import LoopRecorder
 from syncbench._capture.outcome import Parameters, SkipFlags
 from syncbench._events import STEP_BASES, Event, Launch, StepBasis, StepBegin, StepEnd, Wait
 from syncbench._session.versions import libraries_that_use_torch, library_versions
+from syncbench._session.window import Window
 
-_WINDOW_STEPS = 4
-_WINDOW_LAUNCHES = 50_000
 _MOST_IGNORED_EXITS = 100
 
 
@@ -29,6 +29,7 @@ class Recorder:
     def __init__(self, settings: journal.Settings, backend: Backend) -> None:
         self._settings = settings
         self._backend = backend
+        self.loops = LoopRecorder(backend, self._write, self._want_launches)
         self._reset()
         if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "").isdigit():
             self._status.rank = int(os.environ["RANK"])
@@ -41,7 +42,8 @@ class Recorder:
         """Start afresh in the child of a fork."""
         self._settings = replace(self._settings, is_child=True, rank=self._status.rank)
         self._reset()
-        self._backend.session.wants_launches = False
+        self.loops.forked()
+        self._want_launches()
 
     def _reset(self) -> None:
         settings = self._settings
@@ -67,15 +69,15 @@ class Recorder:
         self._forward_places: set[int] = set()
         self._round: set[int] = set()
         self._previous_round: set[int] = set()
-        self._window_launches = 0
+        self._window: Window | None = None
 
     def event(self, event: Event) -> None:
         if isinstance(event, Launch):
             self._journal.write(event)
-            self._window_launches += 1
-            if self._window_launches >= _WINDOW_LAUNCHES:
-                self._close_window()
+            self._add_to_window(event)
+            self.loops.launched(event)
             return
+        self.loops.event(event)
         if isinstance(event, Wait) and event.sync.file:
             self._site_files.add(event.sync.file)
         if isinstance(event, StepEnd):
@@ -86,14 +88,18 @@ class Recorder:
 
     def optimizer_made(self) -> None:
         self._has_optimizer = True
+        self.loops.work_ended()
 
     def module_begins(self) -> None:
         if not self._steps["update"]:
             if not self._has_optimizer:
                 self._stop_at_limit("module")
             self._write(StepBegin(basis="module"))
+        if self._status.used_device or not self._status.is_child:  # a loader's worker calls modules too
+            self.loops.work_begins()
 
     def module_ended(self) -> None:
+        self.loops.work_ended()
         if not self._steps["update"]:
             self._end_step("module", StepEnd(basis="module"))
 
@@ -111,11 +117,16 @@ class Recorder:
             self._stop_between_updates()
             self._is_inside_update = True
             self._write(StepBegin(basis="update"))
+        self.loops.work_begins()
 
     def backward(self) -> None:
         self._write(journal.Backward())
 
+    def backward_ended(self) -> None:
+        self.loops.work_ended()
+
     def stepped(self, optimizer: Optimizer, number: int, skipped: bool | torch.Tensor) -> None:
+        self.loops.stepped()
         self._is_inside_update = False
         self._forward_places.clear()
         self._parameters.hold(optimizer, number)
@@ -135,7 +146,9 @@ class Recorder:
         if not self._has_written_status:
             return
         status = self._status
-        status.error = error
+        self.loops.finish()
+        status.error = error = error or self.loops.thread_error
+        status.parameter_count = self.loops.parameter_count
         status.libraries = library_versions([*self._site_files, *libraries_that_use_torch()])
         self._look_around()
         self._write_status()  # in case the device is past reading
@@ -152,8 +165,8 @@ class Recorder:
         if is_best and self._steps[basis] == 1:
             self._open_window()
         self._write(entry)
-        if is_best and self._steps[basis] == 1 + _WINDOW_STEPS:
-            self._close_window()
+        if is_best and self._steps[basis] > 1:
+            self._add_to_window(StepEnd(basis=basis))
         # Looking costs time and a program seldom changes its loop, so look at steps 1, 2, 4, 8 and so on.
         if is_best and self._status.used_device and self._steps[basis].bit_count() == 1:
             self._status.loops = self._backend.session.locator.loops()
@@ -184,14 +197,20 @@ class Recorder:
 
     def _open_window(self) -> None:
         if self._backend.name == "sim":
-            self._backend.session.wants_launches = True
-            self._window_launches = 0
+            self._window = Window()
+            self._want_launches()
             self._journal.write(journal.Window(is_open=True))
 
-    def _close_window(self) -> None:
-        if self._backend.session.wants_launches:
-            self._backend.session.wants_launches = False
-            self._journal.write(journal.Window(is_open=False))
+    def _add_to_window(self, event: Event) -> None:
+        if window := self._window:
+            window.add(event)
+            if window.is_full:
+                self._window = None
+                self._want_launches()
+                self._journal.write(journal.Window(is_open=False))
+
+    def _want_launches(self) -> None:
+        self._backend.session.wants_launches = bool(self._window) or self.loops.wants_launches
 
     def _write(self, entry: journal.Entry) -> None:
         if self._look_around() or not self._has_written_status:

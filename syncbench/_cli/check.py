@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, Timeout, program_of
+from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, StepAt, Timeout, program_of
 from syncbench._errors import UsageError
 from syncbench._options import RunOptions
 
@@ -36,6 +36,7 @@ def check(
     backend: Backend = "auto",
     gpu: Gpu = None,
     max_updates: MaxUpdates = None,
+    step_at: StepAt = None,
     timeout: Timeout = None,
     out: Out = None,
 ) -> None:
@@ -54,8 +55,10 @@ def check(
     from syncbench._render.publish import prepare, write
 
     command = program_of(context)
-    if not command and (max_updates or timeout):
-        raise UsageError("--max-updates and --timeout apply to a program: give its command after --")
+    if not command and (max_updates or timeout or step_at):
+        raise UsageError(
+            "--max-updates, --step-at and --timeout apply to a program: give its command after --"
+        )
     ignores = [parse_ignore(text) for text in ignore or []]
     gate = Gate.open(baseline, update=update, all_phases=all_phases, ignore=ignores)
     gate.require_fit(has_cases=bool(cases), has_program=bool(command))
@@ -71,7 +74,8 @@ def check(
     program = None
     if command:
         program = profile(
-            command, RunOptions(backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout)
+            command,
+            RunOptions(backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout, step_at=step_at),
         )
     exit_code = gate.decide(result.runs, program)
     if out:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import Backend, Gpu, MaxSize, MaxUpdates, Out, Timeout, Top, program_of
+from syncbench._cli.options import Backend, Gpu, MaxSize, MaxUpdates, Out, StepAt, Timeout, Top, program_of
 from syncbench._errors import ExitCode, UsageError
 from syncbench._options import RunOptions
 
@@ -26,6 +26,7 @@ def compare(
     top: Top = None,
     gpu: Gpu = None,
     max_updates: MaxUpdates = None,
+    step_at: StepAt = None,
     timeout: Timeout = None,
     max_size: MaxSize = None,
 ) -> None:
@@ -47,7 +48,9 @@ def compare(
         from syncbench._compare.revisions import Job, compare_revisions
 
         prepare(out)
-        options = RunOptions(backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout)
+        options = RunOptions(
+            backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout, step_at=step_at
+        )
         job = Job(command=command, options=options, same=same or [], max_bytes=max_size)
         result = compare_revisions(before, after, job)
     else:

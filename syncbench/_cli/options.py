@@ -29,6 +29,12 @@ def _seconds(seconds: float | None) -> float | None:
     return seconds
 
 
+def _step_line(text: str | None) -> str | None:
+    from syncbench._capture.step_line import checked
+
+    return None if text is None else checked(text)
+
+
 def _size_in_bytes(text: str) -> int:
     size = _SIZE.fullmatch(text.strip())
     if not size or not float(size[1]):
@@ -76,6 +82,15 @@ Timeout = Annotated[
 MaxUpdates = Annotated[
     int | None,
     typer.Option("--max-updates", metavar="N", min=1, help="End the program cleanly after N updates."),
+]
+StepAt = Annotated[
+    str | None,
+    typer.Option(
+        "--step-at",
+        metavar="FILE:LINE",
+        callback=_step_line,
+        help="End a step each time that line is reached, as syncbench.step() would.",
+    ),
 ]
 MaxSize = Annotated[
     int | None,

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, Timeout, Top, program_of
+from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, StepAt, Timeout, Top, program_of
 from syncbench._errors import ExitCode
 from syncbench._options import RunOptions
 
@@ -23,6 +23,7 @@ def profile(
     top: Top = None,
     gpu: Gpu = None,
     max_updates: MaxUpdates = None,
+    step_at: StepAt = None,
     timeout: Timeout = None,
     operators: Operators = False,
 ) -> None:
@@ -44,7 +45,12 @@ def profile(
     program.require_command(command)
     prepare(out)
     options = RunOptions(
-        backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout, operators=operators
+        backend=backend,
+        gpu=gpu,
+        max_updates=max_updates,
+        timeout=timeout,
+        step_at=step_at,
+        operators=operators,
     )
     run = program.profile(command, options)
     result = Result(format=FORMAT, runs=[run])

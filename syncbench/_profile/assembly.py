@@ -12,6 +12,8 @@ from syncbench._model.estimate import add_estimates
 from syncbench._model.gpus import gpu_profile
 from syncbench._options import RunOptions
 from syncbench._profile.journals import Process
+from syncbench._profile.loop_times import add_loop_times
+from syncbench._profile.loops import add_loops
 from syncbench._profile.supervisor import Ending
 from syncbench._record.merge import as_rank, merge_processes, merge_ranks
 from syncbench._record.result import Environment, Run
@@ -38,6 +40,8 @@ def assemble(processes: list[Process], options: RunOptions) -> Run:
     if any(process.status.stopped_at_limit for process in processes):
         steps = _STEP_NAMES.get(run.step_basis or "", "updates")
         run.notes.append(f"--max-updates ended the program after {options.max_updates} {steps}.")
+    if options.step_at and run.step_basis != "marked":
+        run.notes.append(f"--step-at {options.step_at}: the program never reached that line.")
     errors = (p.status.error for p in workers if p.run.used_device and not _is_essential(p))
     if error := next(filter(None, errors), None):
         run.notes.append(f"A process that used the device ended with {error}, so some syncs may be missing.")
@@ -90,6 +94,9 @@ def _run_of_rank(processes: list[Process], options: RunOptions) -> Run:
     busiest = max(processes, key=lambda p: (p.run.step_basis == run.step_basis, p.run.steps, len(p.window)))
     if busiest.window and run.used_device:
         add_estimates(run, busiest.window, gpu_profile(options.gpu))
+    add_loops(run, [process.loops for process in processes])
+    windows = {id: events for process in processes for id, events in process.loops.windows.items()}
+    add_loop_times(run, windows, lambda steps, events: add_estimates(steps, events, gpu_profile(options.gpu)))
     loops = [process.run.loop for process in processes if process.run.loop]
     if len(loops) > 1:
         skipped = [loop.skipped_updates for loop in loops if loop.skipped_updates is not None]

@@ -9,11 +9,13 @@ from typing import get_args
 import msgspec
 
 from syncbench import _events as events
-from syncbench._capture import journal
+from syncbench._capture import journal, positions
 from syncbench._errors import UsageError
+from syncbench._profile.loops import LoopFold
 from syncbench._profile.updates import places_that_begin_updates, steps_that_end_updates
 from syncbench._record.fold import Fold
 from syncbench._record.result import Loop, Run
+from syncbench._session.window import Window
 
 _ENTRY_TYPES = {kind.__name__: kind for kind in get_args(journal.Entry)}
 
@@ -25,6 +27,7 @@ class Process:
     run: Run
     window: list[events.Event]
     """Whole steps, for the queue model. Empty if there are none to be had."""
+    loops: LoopFold
 
 
 def journals_in(folder: Path) -> list[Path]:
@@ -38,9 +41,10 @@ def pid_of(path: Path) -> int:
 
 def read_process(path: Path, *, name: str, variant: str) -> Process | None:
     """None if the process died before it said anything."""
-    fold, window, loop, status = Fold(), _Window(), _LoopTally(), None
+    fold, window, loop, status = Fold(), _StepWindows(), _LoopTally(), None
     ends_update = steps_that_end_updates(_entries(path, only=(journal.Backward, journal.OptimizerStep)))
     regular = places_that_begin_updates(_entries(path, only=(journal.Forward, journal.OptimizerStep)))
+    loops = LoopFold(_entries(path, only=(positions.LoopMet, positions.Position)))
     for entry in _entries(path):
         match entry:
             case journal.Refusal():
@@ -60,17 +64,21 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
                 if is_last:
                     fold.add(end := events.StepEnd(basis="update"))
                     window.add(end)
+            case positions.LoopMet() | positions.Position() | positions.LoopLeft() | positions.PassMark():
+                loops.follow(entry)
             case _:
                 fold.add(entry)
+                loops.add(entry)
                 window.add(entry)
     if status is None:
         return None
     run = fold.run(name=name, variant=variant, source=status.source, loops=status.loops)
     run.loop = loop.finish(status.skipped_on_device)
+    run.parameter_count = status.parameter_count
     run.used_device = status.used_device or bool(run.sites)
     if loop.steps > loop.counts.updates:
         run.notes.append("Several optimizers step in turn. One round of them counts as one update.")
-    return Process(pid_of(path), status, run, window.whole_steps(run.step_basis))
+    return Process(pid_of(path), status, run, window.whole_steps(run.step_basis), loops)
 
 
 def _entries(path: Path, only: tuple[type, ...] = ()) -> Iterator[journal.Entry]:
@@ -83,8 +91,8 @@ def _entries(path: Path, only: tuple[type, ...] = ()) -> Iterator[journal.Entry]
             kind, fields = json.loads(line)
             if kind == "Sync":
                 syncs.append(msgspec.convert(fields, events.Sync))
-            elif kind == "Wait":
-                yield events.Wait(**{**fields, "sync": syncs[fields["sync"]]})
+            elif kind in ("Wait", "Stall"):
+                yield _ENTRY_TYPES[kind](**{**fields, "sync": syncs[fields["sync"]]})
             else:
                 yield msgspec.convert(fields, _ENTRY_TYPES[kind])
 
@@ -117,24 +125,30 @@ class _LoopTally:
 
 
 @dataclass
-class _Window:
-    """The events of the last stretch in which launches were recorded."""
+class _StepWindows:
+    """The last stretch in which launches were recorded, as each notion of a step divides it."""
 
-    _events: list[events.Event] = field(default_factory=list)
+    _whole: Window = field(default_factory=Window)
+    _by_basis: dict[events.StepBasis, Window] = field(default_factory=dict)
     _is_open: bool = False
 
     def switch(self, is_open: bool) -> None:
         self._is_open = is_open
         if is_open:
-            self._events = []
+            self._whole, self._by_basis = Window(), {}
 
     def add(self, event: events.Event) -> None:
-        if self._is_open and not isinstance(event, events.StepBegin):
-            self._events.append(event)
+        if not self._is_open or isinstance(event, events.StepBegin):
+            return
+        if not isinstance(event, events.StepEnd):
+            for window in (self._whole, *self._by_basis.values()):
+                window.add(event)
+        elif event.basis in self._by_basis:
+            self._by_basis[event.basis].add(event)
+        else:
+            self._by_basis[event.basis] = Window()
 
     def whole_steps(self, basis: events.StepBasis | None) -> list[events.Event]:
         if basis is None:
-            return self._events if self._is_open else []
-        kept = [e for e in self._events if not isinstance(e, events.StepEnd) or e.basis == basis]
-        ends = [index for index, event in enumerate(kept) if isinstance(event, events.StepEnd)]
-        return kept[ends[0] + 1 : ends[-1] + 1] if ends else []
+            return self._whole.events if self._is_open else []
+        return self._by_basis.get(basis, Window()).whole_steps()

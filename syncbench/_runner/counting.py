@@ -13,9 +13,7 @@ from syncbench._runner.definition import Definition, Step
 from syncbench._runner.same_outputs import Outputs
 from syncbench._runner.snapshots import snapshot
 from syncbench._session.session import thread_rules
-
-# The queue model gets whole steps, until there are this many of them or of their events.
-_MODELLED_STEPS, _MODELLED_EVENTS = 10, 20_000
+from syncbench._session.window import Window
 
 _Value = TypeVar("_Value")
 
@@ -25,7 +23,7 @@ class CountingPass:
 
     def __init__(self, backend: Backend, *, for_model: bool) -> None:
         self.fold = Fold(warmed_up=True)
-        self.window: list[Event] = []
+        self.window = Window(most_steps=10, most_events=20_000)
         """Every event of the first counted steps, if they are to be modelled."""
         self.syncs_by_step: list[list[Sync]] = []
         self.outputs: Outputs = {}
@@ -49,8 +47,7 @@ class CountingPass:
         self.outputs = snapshot(self.outputs, keep=torch.Tensor.cpu)
 
     def _counted(self, step: Step, queued_ms: float | None) -> object:
-        has_room = len(self.syncs_by_step) < _MODELLED_STEPS and len(self.window) < _MODELLED_EVENTS
-        is_modelled = self._for_model and has_room
+        is_modelled = self._for_model and not self.window.is_full
         self._backend.session.wants_launches = is_modelled
         self.syncs_by_step.append([])
         self._stage = "modelled" if is_modelled else "counted"
@@ -73,7 +70,7 @@ class CountingPass:
     def _record(self, event: Event) -> None:
         self.fold.add(event)
         if self._stage == "modelled":
-            self.window.append(event)
+            self.window.add(event)
         if isinstance(event, Wait):
             self.syncs_by_step[-1].append(event.sync)
 

@@ -138,9 +138,9 @@ class _RunningCase:
         if (queued_ms := self._definition.queued_ms) is not None:
             run.queued_us = 1000 * queued_ms
         if is_modelled:
-            add_estimates(run, counting.window, self.gpu)
+            add_estimates(run, counting.window.events, self.gpu)
             if queued_ms is not None:
-                add_sweep(run, counting.window, self.gpu)
+                add_sweep(run, counting.window.events, self.gpu)
         return run
 
     def _add_exhibits(self, definition: Definition) -> None:

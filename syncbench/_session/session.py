@@ -11,6 +11,7 @@ from typing import Literal
 from syncbench._errors import ForbiddenSyncError
 from syncbench._events import Event, Kind, Note, Stall, Sync, Wait
 from syncbench._options import DEFAULT_OPTIONS, RunOptions
+from syncbench._session.blocks import Block, tied_block
 from syncbench._session.sites import Locator, Place
 
 Listener = Callable[[Event], None]
@@ -34,6 +35,10 @@ def thread_rules(**changes: bool | str | None) -> Iterator[None]:
         yield
     finally:
         vars(rules).update(previous)
+
+
+def block_in_force() -> Block:
+    return tied_block() or Block(rules.forbidden, rules.allowed)
 
 
 class Session:
@@ -86,23 +91,30 @@ class Session:
         ran_eagerly: bool = False,
     ) -> None:
         """Report a sync at `place`, which is by default the current line. Raises inside `no_sync()`."""
-        if rules.unobserved or not (self._listeners or rules.forbidden):
+        forbidden, allowed = block_in_force()
+        if rules.unobserved or not (self._listeners or forbidden):
             return
         place = place or self.locator.resolve(self.locator.raw_stack(sys._getframe(1)))
-        sync = Sync(
-            kind, op, place.site, place.caller, place.stack, in_backward, rules.allowed, names=place.names
-        )
+        sync = Sync(kind, op, place.site, place.caller, place.stack, in_backward, allowed, names=place.names)
         if breaks_graph or ran_eagerly:
             sync = replace(sync, breaks_graph=breaks_graph, ran_eagerly=ran_eagerly)
         self.emit(Wait(sync=sync, stream=stream, scope=scope, event=event, nbytes=nbytes))
-        if rules.forbidden:
+        if forbidden:
             raise ForbiddenSyncError(_describe(sync))
 
     def stall(self, kind: Kind, op: str, *, stream: int = 0, nbytes: int = 0) -> None:
         """Report a stall at the current line."""
         if self._listeners:
             place = self.locator.here()
-            sync = Sync(kind, op, place.site, place.caller, place.stack, allowed=rules.allowed)
+            sync = Sync(
+                kind,
+                op,
+                place.site,
+                place.caller,
+                place.stack,
+                allowed=block_in_force().allowed,
+                names=place.names,
+            )
             self.emit(Stall(sync=sync, stream=stream, nbytes=nbytes))
 
 
