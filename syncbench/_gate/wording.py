@@ -25,12 +25,8 @@ def _in_loop(held: Held) -> str:
     rate, loop = held.rate, held.loop
     unit = "step" if not loop.file else "call" if loop.role == "task" else "pass"
     if rate.extra or rate.fewer:
-        return f"{number(rate.total(loop))} in {number(loop.gated_passes)} {unit}{_plural(unit, loop.gated_passes)}"
+        return f"{number(rate.total(loop))} in {counted(loop.gated_passes, unit)}"
     return f"{number(rate.per_pass)} per {unit}"
-
-
-def _plural(unit: str, count: int) -> str:
-    return "" if count == 1 else "es" if unit == "pass" else "s"
 
 
 def remarks(finding: Finding) -> Iterator[str]:
@@ -48,10 +44,11 @@ def remarks(finding: Finding) -> Iterator[str]:
     if finding.has_moved and isinstance(finding.was, Held):
         yield f"the baseline has it in another loop, `{finding.was.loop.statement}`"
     if upgrade := finding.upgrade:
-        if upgrade.was:
-            yield f"in an upgraded dependency: {upgrade.library} {upgrade.was} in the baseline, {upgrade.now} now"
+        library, was, now = upgrade.library, upgrade.was, upgrade.now
+        if was:
+            yield f"in an upgraded dependency: {library} {was} in the baseline, {now} now"
         else:
-            yield f"in a new or upgraded dependency: {upgrade.library} {upgrade.now}, which the baseline does not list"
+            yield f"in a new or upgraded dependency: {library} {now}, which the baseline does not list"
     if finding.status == "unreached":
         yield "it first syncs in a pass that the baseline's run was too short to reach"
     if finding.status == "gone" and _is_periodic(finding.was):

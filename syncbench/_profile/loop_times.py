@@ -11,7 +11,7 @@ from syncbench._record.result import Run, SourceLoop
 def add_loop_times(
     run: Run, windows: Mapping[str, Sequence[Event]], estimate: Callable[[Run, Sequence[Event]], None]
 ) -> None:
-    """`windows` holds a few passes of some loops, by id. `estimate` times steps, and is given those as such."""
+    """`windows` holds a few passes of some loops, by id. `estimate` is given them as a run's steps."""
     for loop in run.loops:
         if events := windows.get(loop.id):
             _model(run, loop, events, estimate)
