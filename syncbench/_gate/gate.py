@@ -51,24 +51,24 @@ class Gate:
         if names and PROGRAM not in names and has_program and not (has_cases or self.update):
             raise UsageError(f"{self.path}: it is a baseline of cases, and holds no program")
 
-    def decide(self, cases: list[Run], program: Run | None) -> ExitCode:
+    def decide(self, cases: list[Run], program: Run | None, *, top: int | None = None) -> ExitCode:
         """Report the verdict, and add it to each run's checks."""
         runs = {f"{run.name}/{run.variant}": run for run in cases}
         if len(runs) < len(cases):
             raise UsageError(f"{self.path}: two of the cases have one name, so it cannot tell them apart")
         verdict = judge(self.baseline, runs | ({PROGRAM: program} if program else {}))
-        return self._rewrite(verdict) if self.update else self._check(verdict)
+        return self._rewrite(verdict, top) if self.update else self._check(verdict, top)
 
-    def _check(self, verdict: Verdict) -> ExitCode:
+    def _check(self, verdict: Verdict, top: int | None) -> ExitCode:
         view = check_view(verdict, self._name)
-        terminal.show(view)
+        terminal.show(view, top=top)
         github.print_annotations(verdict)
         github.append_summary(markdown.render(view))
         for run in verdict.runs:
             run.run.checks = [*run.run.checks, _as_check(run)]
         return verdict.exit_code
 
-    def _rewrite(self, verdict: Verdict) -> ExitCode:
+    def _rewrite(self, verdict: Verdict, top: int | None) -> ExitCode:
         baseline = self.baseline
         if verdict.is_sound:
             baseline = updated(baseline, {each.name: each.run for each in verdict.runs})
@@ -77,7 +77,7 @@ class Gate:
             run.mismatch = None  # the new baseline replaces the one that did not fit
             if run.name in verdict.unlisted:  # everything in it is new, and what is not gated is no news
                 run.findings = [finding for finding in run.findings if finding.status != "ungated"]
-        terminal.show(update_view(verdict, baseline, self._name))
+        terminal.show(update_view(verdict, baseline, self._name), top=top)
         return ExitCode.FINE if verdict.is_sound else verdict.exit_code
 
     @property
