@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, StepAt, Timeout, program_of
+from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, StepAt, Timeout, Top, program_of
 from syncbench._errors import UsageError
 from syncbench._options import RunOptions
 
@@ -39,6 +39,7 @@ def check(
     step_at: StepAt = None,
     timeout: Timeout = None,
     out: Out = None,
+    top: Top = None,
 ) -> None:
     """Fail when a program or a case has a new sync site, or a higher count, than its baseline.
 
@@ -77,7 +78,7 @@ def check(
             command,
             RunOptions(backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout, step_at=step_at),
         )
-    exit_code = gate.decide(result.runs, program)
+    exit_code = gate.decide(result.runs, program, top=top)
     if out:
         result.runs += [program] if program else []
         write(result, out)
