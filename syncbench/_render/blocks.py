@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from syncbench._record.result import Timeline
 from syncbench._text.units import number
 
 Tone = Literal["plain", "good", "bad", "warning"]
@@ -52,9 +53,14 @@ class Paragraph:
 @dataclass(frozen=True)
 class Bullets:
     title: str
+    """Empty for lines that go on from what stands above them."""
     items: Sequence[Line]
     folded: bool = False
     """Closed at first, where the medium can fold."""
+    least_shown: int | None = None
+    """How many items a short report keeps. None for all."""
+    is_small_print: bool = False
+    """It needs no title or room of its own where room is scarce."""
 
 
 @dataclass(frozen=True)
@@ -78,12 +84,55 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Caller:
+    """The user's own line that led to a site in a library."""
+
+    places: tuple[Piece, ...]
+    statement: tuple[Piece, ...] = ()
+
+    @property
+    def in_full(self) -> Line:
+        return joined(": ", [self.places, self.statement])
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Some lines of a source file."""
+
+    file: str
+    first_line: int
+    lines: Sequence[str]
+    marked_line: int
+
+
+@dataclass(frozen=True)
+class SiteFacts:
+    """What lets the row of a site be grouped, folded, linked to and opened."""
+
+    labels: Sequence[str]
+    """How timelines name it."""
+    owner: str
+    """Its package, or the user's file. Empty if it has no line."""
+    group: tuple[Piece, ...]
+    """A heading for the sites of its package, or of the user's function."""
+    caller: Caller | None
+    is_routine: bool
+    """It only moves weights, at set-up or for a checkpoint."""
+    listings: Sequence[Listing]
+    stacks: Sequence[tuple[int, Sequence[Line]]]
+    """Each call path, after the number of syncs that came by it."""
+
+
+@dataclass(frozen=True)
 class Row:
     cells: Sequence[Cell]
     details: Sequence[Line] = ()
     """Shown under the first cell."""
-    stack: Sequence[Line] = ()
-    """Shown on request, where the medium can do that."""
+    site: SiteFacts | None = None
+    is_sum: bool = False
+    """It stands for several rows, so it is never folded away."""
+    heading: Line = ()
+    """Shown above it, for it and the rows that follow."""
 
 
 @dataclass(frozen=True)
@@ -93,20 +142,47 @@ class Table:
     """Where its figures come from."""
     columns: Sequence[Column]
     rows: Sequence[Row]
+    """Sites come in order of importance."""
     folded: bool = False
+    least_shown: int = 10
+    """How many sites a report keeps, however short of room it is."""
+    groups_sites: bool = False
+    hint: str = ""
+    """Where the sites are that it only counts."""
+
+    @property
+    def lists_sites(self) -> bool:
+        return any(row.site for row in self.rows)
 
     @property
     def total(self) -> Row | None:
         if len(self.rows) < 2 or not any(column.adds_up for column in self.columns):
             return None
-        return self.sum_of(self.rows, "total")
+        return self.sum_of(self.rows, [Strong("total")])
 
-    def sum_of(self, rows: Sequence[Row], label: str) -> Row:
-        cells: list[Cell] = [[Strong(label)]]
+    def sum_of(self, rows: Sequence[Row], name: Line) -> Row:
+        cells: list[Cell] = [name]
         for index, column in enumerate(self.columns[1:], start=1):
             figures = [cell for row in rows if isinstance(cell := row.cells[index], int | float)]
             cells.append([] if not column.adds_up else sum(figures) if len(figures) == len(rows) else None)
-        return Row(cells)
+        return Row(cells, is_sum=True)
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """What the host and the device did in a few steps. Only a medium that can draw shows it."""
+
+    origin: str
+    runs: Sequence[tuple[str, Timeline]]
+    """Each timeline after its name."""
+
+    @property
+    def end_us(self) -> float:
+        return max(self.end_of(timeline) for _, timeline in self.runs)
+
+    @staticmethod
+    def end_of(timeline: Timeline) -> float:
+        return max([timeline.host_end_us, *(span.end_us for span in (*timeline.waits, *timeline.device))])
 
 
 Block = Paragraph | Bullets | Command | Table
@@ -117,6 +193,7 @@ class Section:
     title: str
     """Empty for a section that goes on from the verdict."""
     blocks: Sequence[Block]
+    lanes: Lanes | None = None
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
 """Showing a result, and writing it to the `--out` folder."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import track
 
 from syncbench._record.result import Result
 from syncbench._render import folder, markdown, tables, terminal
-from syncbench._render.blocks import Code
-from syncbench._render.subjects import subjects
-from syncbench._render.view import view
+from syncbench._render.blocks import Code, View
+from syncbench._render.subjects import Subject, subjects
+from syncbench._render.view import view_of
 from syncbench._text.units import counted
 
 
@@ -20,43 +20,50 @@ def prepare(out: Path | None) -> None:
 
 
 def publish(result: Result, out: Path | None, top: int | None = None) -> None:
+    """`top` is how many sites to show: 0 for all, and None for as many as fit a screen."""
+    found = subjects(result)
+    view = view_of(result, found)
     try:
-        terminal.show(view(result), top=top)
+        terminal.show(view, top=top)
     finally:  # output that cannot be written must not cost the files
         if out is not None:
-            write(result, out)
+            _write(result, found, view, out, top)
 
 
-def write(result: Result, out: Path) -> None:
+def write(result: Result, out: Path, top: int | None = None) -> None:
     """Write the result, its reports, its tables and its plots, and say so on stderr."""
+    found = subjects(result)
+    _write(result, found, view_of(result, found), out, top)
+
+
+def _write(result: Result, found: Sequence[Subject], view: View, out: Path, top: int | None) -> None:
+    from syncbench._render import html  # these two take longer to import than all the rest
+    from syncbench._render.plots import plots
+
     messages = terminal.SteadyConsole(stderr=True)
     with folder.opened(out) as target:
-        target.save(result)
+        target.save(result)  # first, since all else can be made again from it
         target.remove_stale()
-        plot_count = _write_reports(result, target, messages)
-    written = f"result.json, report.md, report.html, CSV and {counted(plot_count, 'plot')}"
+        drawn = list(plots(_with_progress(found, messages), is_alone=len(found) == 1))
+        for plot in (plot for group in drawn for plot in group):
+            target.write(f"{plot.name}.png", plot.png)
+            target.write(f"{plot.name}.svg", plot.svg)
+        # A comparison is pasted into a comment, where a link to a local picture would be broken.
+        images = [
+            [(f"{plot.name}.png", plot.title) for plot in group if subject.form != "comparison"]
+            for subject, group in zip(found, drawn, strict=True)
+        ]
+        target.write("report.md", markdown.render(view, images, top=top))
+        target.write("report.html", html.render(view, drawn))
+        for name, content in tables.csv_files(result).items():
+            target.write(name, content)
+    written = f"result.json, report.md, report.html, CSV and {counted(sum(map(len, drawn)), 'plot')}"
     terminal.say([f"Wrote {written} to ", Code(str(out))], messages)
 
 
-def _write_reports(result: Result, target: folder.Folder, messages: Console) -> int:
-    from syncbench._render import html
-    from syncbench._render.plots import plots  # matplotlib takes longer to import than all the rest
+def _with_progress(found: Sequence[Subject], messages: Console) -> Iterable[Subject]:
+    if len(found) < 2 or not messages.is_terminal:
+        return found
+    from rich.progress import track
 
-    found, shown = subjects(result), view(result)
-    is_quiet = not messages.is_terminal
-    drawn = list(
-        track(plots(found), "Plotting", len(found), console=messages, transient=True, disable=is_quiet)
-    )
-    for plot in (plot for group in drawn for plot in group):
-        target.write(f"{plot.name}.png", plot.png)
-        target.write(f"{plot.name}.svg", plot.svg)
-    # A comparison is pasted into a comment, where a link to a local picture would be broken.
-    images = [
-        [(f"{plot.name}.png", plot.title) for plot in group if subject.form != "comparison"]
-        for subject, group in zip(found, drawn, strict=True)
-    ]
-    target.write("report.md", markdown.render(shown, images))
-    target.write("report.html", html.render(shown, drawn))
-    for name, content in tables.csv_files(result).items():
-        target.write(name, content)
-    return sum(map(len, drawn))
+    return track(found, "Plotting", console=messages, transient=True)

@@ -10,16 +10,30 @@ from rich.text import Text
 
 from syncbench._errors import UsageError
 from syncbench._render.blocks import Block, Bullets, Code, Command, Line, Paragraph, Row, Strong, Table, View
+from syncbench._render.shorten import MOST_SITES, short_list, short_table
 from syncbench._text.escape import printable, terminal_line
 
 _STYLES = {"plain": "bold", "good": "bold green", "bad": "bold red", "warning": "bold yellow"}
-_ASCII = str.maketrans({"µ": "u", "×": "x", "–": "-", "…": "...", "─": "-"})
+_ASCII = str.maketrans({"µ": "u", "×": "x", "–": "-", "…": "...", "─": "-", "·": "|"})
 _GAP = "  "
 _NARROWEST_FIRST_COLUMN = 24
 _LONGEST_HEADING = 14
+_SCREEN = 40
+"""Lines."""
+_USUAL_WIDTH = 80
+_PIPED_WIDTH = 140
+"""Piped text is never wrapped, but short lines are joined up to this width."""
+_HINT = "--top 0 shows all"
 
 
 class SteadyConsole(Console):
+    def __init__(self, *, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr)
+        if self.width < 1:  # as with COLUMNS=0, under which rich prints nothing
+            self.width = _USUAL_WIDTH
+        if self.height < 1:
+            self.height = _SCREEN
+
     def on_broken_pipe(self) -> None:
         """`| head` is no failure. rich would exit with 1, which here says that a check failed."""
         _discard_output(self)
@@ -33,8 +47,13 @@ def _discard_output(console: Console) -> None:
 
 
 def show(view: View, console: Console | None = None, *, top: int | None = None) -> None:
+    """`top` is how many sites of each table to show: 0 for all, and None for as many as fit a screen."""
     console = console or SteadyConsole()
-    lines = _Page(console.width, wraps=console.is_terminal).of(view)
+    width = console.width if console.is_terminal else _PIPED_WIDTH
+    for room in range(MOST_SITES, 0, -1):
+        lines = list(_Page(width, top, room, wraps=console.is_terminal).of(view))
+        if top is not None or len(lines) <= _SCREEN * max(len(view.sections), 1):
+            break
     text = Text("\n").join(_harmless(line, console.encoding) for line in lines)
     try:
         console.print(Text(text.plain) if console.no_color else text, soft_wrap=True)
@@ -84,9 +103,18 @@ def _heading(name: str) -> tuple[str, str]:
     return splits[0] if len(name) <= _LONGEST_HEADING else min(splits, key=lambda pair: max(map(len, pair)))
 
 
+def _runs_on(previous: Block | None, block: Block) -> bool:
+    """Whether a block needs no blank line above it."""
+    follows_small_print = isinstance(previous, Bullets) and previous.is_small_print
+    if isinstance(block, Bullets):
+        return (previous is None and not block.title) or (follows_small_print and block.is_small_print)
+    return follows_small_print and isinstance(block, Command)
+
+
 class _Page:
-    def __init__(self, width: int, *, wraps: bool) -> None:
+    def __init__(self, width: int, top: int | None, room: int, *, wraps: bool) -> None:
         self._width = width
+        self._top, self._room = top, room
         self._wraps = wraps
 
     def of(self, view: View) -> Iterator[Text]:
@@ -103,21 +131,28 @@ class _Page:
         yield from self._blocks(view.closing)
 
     def _blocks(self, blocks: Sequence[Block]) -> Iterator[Text]:
-        for block in blocks:
-            yield Text()
+        for previous, block in zip([None, *blocks], blocks, strict=False):
+            if not _runs_on(previous, block):
+                yield Text()
             match block:
                 case Paragraph():
                     yield from self._wrapped(block.line)
+                case Bullets() if block.is_small_print or not block.title:
+                    for item in short_list(block, self._top, _HINT).items:
+                        yield from self._wrapped(item, "", _GAP)
                 case Bullets():
                     yield from self._wrapped([Strong(block.title)])
-                    for item in block.items:
+                    for item in short_list(block, self._top, _HINT).items:
                         yield from self._wrapped(item, "  - ", "    ")
                 case Command():
-                    yield from self._wrapped([Strong(block.title)])
-                    yield Text("  ") + _text([Code(block.text)])
+                    yield from self._wrapped([Strong(block.title), ": ", Code(block.text)], "", _GAP)
+                case Table() if block.folded and not block.lists_sites and self._top != 0:
+                    yield from self._wrapped([Strong(block.title), f": {len(block.rows)} rows ({_HINT})."])
                 case Table():
-                    yield from self._wrapped([Strong(block.title), f" ({block.origin})" * bool(block.origin)])
-                    yield from self._table(block)
+                    table = short_table(block, self._top, _HINT, self._room)
+                    remarks = "; ".join(filter(None, [table.origin, table.hint]))
+                    yield from self._wrapped([Strong(table.title), f" ({remarks})" * bool(remarks)])
+                    yield from self._table(table)
 
     def _wrapped(self, line: Line, first: str = "", rest: str = "") -> Iterator[Text]:
         opening, *words = _words(line)
@@ -134,22 +169,39 @@ class _Page:
         if not (table.columns and table.rows):
             return
         rows: list[Row] = [*table.rows, *filter(None, [table.total])]
-        headings = zip(*(_heading(column.name) for column in table.columns), strict=True)
-        head = [[Text(name, "dim") for name in names] for names in headings if any(names)]
         body = [[_text(c.show(cell)) for c, cell in zip(table.columns, r.cells, strict=True)] for r in rows]
-        widths = [max(cell.cell_len for cell in column) for column in zip(*head, *body, strict=True)]
-        room = self._width - sum(widths[1:]) - len(_GAP) * len(widths)
+        head = [[Text(printable(column.name), "dim") for column in table.columns]]
+        if sum(_widths([*head, *body])) + len(_GAP) * len(table.columns) > min(self._width, 120):
+            headings = zip(*(_heading(column.name) for column in table.columns), strict=True)
+            head = [[Text(name, "dim") for name in names] for names in headings]
+        widths = _widths([*head, *body])
         if self._wraps:
+            room = self._width - sum(widths[1:]) - len(_GAP) * len(widths)
             widths[0] = min(widths[0], max(room, _NARROWEST_FIRST_COLUMN))
-        for cells in head:
-            yield _aligned(table, cells, widths)
+        yield from (_aligned(table, cells, widths) for cells in head if any(cells))
         for row, cells in zip(rows, body, strict=True):
+            if row.heading:
+                yield from self._wrapped(row.heading, " ", _GAP * 2)
             if cells[0].cell_len > widths[0]:  # a long name gets a line of its own and is never cut
                 yield from self._wrapped(table.columns[0].show(row.cells[0]), _GAP, _GAP)
                 cells[0] = Text()
             yield _aligned(table, cells, widths)
-            for detail in row.details:
+            for detail in self._packed(row.details) if row.site else row.details:
                 yield from self._wrapped(detail, " " * 6, " " * 8)
+
+    def _packed(self, details: Sequence[Line]) -> list[Line]:
+        """Short details share a line."""
+        lines: list[Line] = []
+        for detail in details:
+            if lines and _text(both := [*lines[-1], " · ", *detail]).cell_len + 6 <= self._width:
+                lines[-1] = both
+            else:
+                lines.append(detail)
+        return lines
+
+
+def _widths(rows: Sequence[Sequence[Text]]) -> list[int]:
+    return [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
 
 
 def _aligned(table: Table, cells: Sequence[Text], widths: Sequence[int]) -> Text:

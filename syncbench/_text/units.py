@@ -22,7 +22,7 @@ def duration(us: float) -> str:
 
 def counted(count: float, noun: str) -> str:
     """As in "1 sync" and "2 micro-batches"."""
-    ending = "" if count == 1 else "es" if noun.endswith("ch") else "s"
+    ending = "" if count == 1 else "es" if noun.endswith(("ch", "ss")) else "s"
     return f"{number(count)} {noun}{ending}"
 
 

@@ -16,15 +16,15 @@ def verdict(result):
     return plain(view(result).verdict)
 
 
-def printed(result, **console_options):
+def printed(result, top=None, **console_options):
     console = Console(file=io.StringIO(), **{"width": 80, "force_terminal": False} | console_options)
-    terminal.show(view(result), console)
+    terminal.show(view(result), console, top=top)
     return console.file.getvalue()
 
 
 def lines(result):
-    """The piped report, with single spaces between columns."""
-    return [" ".join(line.split()) for line in printed(result).splitlines()]
+    """The piped report, with single spaces between columns and each detail on its own."""
+    return [" ".join(line.split()) for line in printed(result).replace(" · ", "\n").splitlines()]
 
 
 class Page(HTMLParser):

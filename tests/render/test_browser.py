@@ -6,13 +6,14 @@ import shutil
 
 import pytest
 
+from syncbench._events import Excerpt
 from syncbench._render import publish
 from tests.render import records
 
 PAYLOAD = "<img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>"
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def browser():
     program, driver = (
         shutil.which("chromium") or shutil.which("chromium-browser"),
@@ -41,7 +42,7 @@ def test_the_page_stands_alone_sorts_its_sites_and_runs_nothing_of_theirs(browse
     result = records.trace()
     stack = records.trainer_sites()[0].stack
     result.runs[0].sites += [
-        records.site(100, PAYLOAD, line=9, blocked_us=900, stack=stack),
+        records.site(100, PAYLOAD, line=9, blocked_us=900, stack=stack, excerpt=Excerpt(9, [PAYLOAD])),
         records.site(20, line=10),
     ]
     publish.write(result, tmp_path / "out")
@@ -49,7 +50,7 @@ def test_the_page_stands_alone_sorts_its_sites_and_runs_nothing_of_theirs(browse
 
     assert "126 syncs at 4 sites" in browser.find_element("tag name", "h1").text
     widths = browser.execute_script("return [...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 3
+    assert len(widths) == 2
     assert all(widths)
 
     table = browser.find_element("xpath", "//table[.//th[starts-with(., 'blocked')]]")
@@ -65,10 +66,79 @@ def test_the_page_stands_alone_sorts_its_sites_and_runs_nothing_of_theirs(browse
     assert sorted_by("site") == [index, item, "train.py:9", "train.py:10"]
 
     assert records.NAN_FILTER not in table.text
-    table.find_element("tag name", "summary").click()
+    table.find_element("css selector", ".path summary").click()
     assert records.NAN_FILTER in table.text
 
     assert PAYLOAD in table.text
     assert browser.title != "ran"
     assert browser.get_log("browser") == []
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+
+
+ENTER, TAB, RIGHT = "\ue007", "\ue004", "\ue014"
+
+
+@pytest.fixture
+def page(browser, tmp_path):
+    """A program with a long path and a long statement, whose two waits are at its first and last site."""
+    result = records.program()
+    [run] = result.runs
+    run.sites += [records.steady(1, f"x{n}.item()", line=n, file="deep/" * 12 + "model.py") for n in range(8)]
+    run.sites[-1].excerpt = Excerpt(6, ["for x7 in xs:", "    x7.item()", "    " + "long_name" * 20])
+    run.timeline = records.timeline(6_000, run.sites[0].label)
+    run.timeline.waits[1].label = run.sites[-1].label
+    publish.write(result, tmp_path)
+    browser.get((tmp_path / "report.html").as_uri())
+    yield browser
+    assert browser.get_log("browser") == []
+
+
+def press(page, *keys):
+    from selenium.webdriver import ActionChains
+
+    ActionChains(page).send_keys(*keys).perform()
+    return page.switch_to.active_element
+
+
+def in_sight(page, element):
+    script = "const {left, right, top, bottom} = arguments[0].getBoundingClientRect();"
+    return page.execute_script(
+        script + "return right > 0 && left < innerWidth && bottom > 0 && top < innerHeight", element
+    )
+
+
+def test_by_keyboard_the_timeline_zooms_and_a_wait_leads_to_its_site_in_its_source(page):
+    first = next(at for _ in range(60) if (at := press(page, TAB)).get_attribute("class") == "waits")
+    assert page.find_element("tag name", "output").text == "6 ms at transformers/trainer.py:1843"
+    width, ticks = first.rect["width"], page.find_element("class name", "ticks").text
+
+    second = press(page, RIGHT, "+", "+", "+")
+    assert second != first
+    assert second.rect["width"] == pytest.approx(8 * width, rel=0.02)
+    assert in_sight(page, second)
+    assert not in_sight(page, first)
+    assert page.find_element("class name", "ticks").text != ticks
+    assert press(page, "0").rect["width"] == pytest.approx(width, rel=0.02)
+
+    assert "for x7 in xs:" not in page.find_element("tag name", "body").text
+    row = press(page, ENTER)
+    assert row.text.startswith("deep/" * 12 + "model.py:7")
+    assert in_sight(page, row)
+    assert "for x7 in xs:" in row.text
+    assert row.find_element("tag name", "mark").text.strip() == "x7.item()"
+
+
+def test_at_a_phones_width_nothing_runs_off_the_page_and_the_buttons_zoom(page):
+    phone = {"width": 360, "height": 740, "deviceScaleFactor": 2, "mobile": True}
+    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    try:
+        page.execute_script("for (const one of document.querySelectorAll('details')) one.open = true")
+        wait = page.find_element("css selector", "a.waits")
+        width = wait.rect["width"]
+        page.find_element("css selector", "[aria-label='Zoom in']").click()
+        assert wait.rect["width"] == pytest.approx(2 * width, rel=0.02)
+        assert page.execute_script("return document.documentElement.scrollWidth") <= 360
+        cells = "[...document.querySelectorAll('.sites td')].map(cell => cell.getBoundingClientRect().right)"
+        assert max(page.execute_script(f"return {cells}")) <= 360
+    finally:
+        page.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})

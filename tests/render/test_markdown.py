@@ -10,7 +10,7 @@ def many_sites(count, name="x"):
 
 def test_a_comparison_goes_from_its_verdict_to_the_command_that_confirms_it():
     text = markdown(records.comparison())
-    assert text.startswith("**Syncs fall from 70 to 54**")
+    assert text.startswith("**Syncs per update fall from 2 to 0**")
     parts = ["Before and after", "Sites: 1 removed", "Syncs that remain", "Checks", "Environment", "```sh"]
     assert sorted(parts, key=text.index) == parts
     assert "![" not in text
@@ -18,7 +18,7 @@ def test_a_comparison_goes_from_its_verdict_to_the_command_that_confirms_it():
 
 def test_a_long_table_folds_and_loses_nothing():
     page = media.markdown_page(pair(many_sites(40), []))
-    assert ["30 more, folded below", "", "90", "0"] in page.rows
+    assert ["30 more sites in train.py", "", "90", "0"] in page.rows
     assert "details" in page.tags
     assert "x39 = " in page.text
     assert "cut to fit" not in page.text

@@ -9,7 +9,7 @@ from matplotlib.image import imread
 
 from syncbench._record.result import Case, Figure, Panel, Series, Span, Timeline
 from syncbench._render.plots import plots
-from syncbench._render.plots.canvas import BLUE, VERMILION
+from syncbench._render.plots.style import BLUE, VERMILION
 from syncbench._render.subjects import subjects
 from tests.render import records
 from tests.render.records import pair, result, run, site
@@ -51,14 +51,16 @@ def test_each_plot_of_a_case_prints_its_origin_units_and_figures(case_plots, top
 
 def test_a_comparison_has_one_plot_whose_bars_are_to_scale():
     [plot] = drawn(pair([site(40)], [site(10)])).values()
-    assert {"Syncs by site: 40 before, 10 after", "Counts predicted"} <= set(texts(plot))
+    assert {"Syncs per step: 4 before, 1 after", "Counts predicted; in all, 40 before and 10 after"} <= set(
+        texts(plot)
+    )
     before, after = (pixels(plot, colour).sum(axis=1).max() for colour in (VERMILION, BLUE))
     assert before / after == pytest.approx(4, rel=0.03)
 
 
 def test_sites_beyond_the_plot_are_added_up():
     [plot] = drawn(pair([site(3, f"f{n}()") for n in range(30)], [])).values()
-    assert {"18 other sites", "54"} <= set(texts(plot))
+    assert {"18 other sites", "5.4"} <= set(texts(plot))
 
 
 def test_a_timeline_of_100_000_kernels_stays_small_and_shows_how_busy_the_device_was():

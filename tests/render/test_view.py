@@ -30,8 +30,9 @@ def test_the_three_media_say_the_same(form):
     assert verdict(shown) in markdown.text
     assert verdict(shown) in html.text
     figures = [[cell.strip() for cell in row[1:]] for row in html.rows]
-    assert figures == [row[1:] for row in markdown.rows]
-    words = set(media.printed(shown).split())
+    # Markdown has further rows, for headings and for what it folds.
+    assert all(row in [row[1:] for row in markdown.rows] for row in figures)
+    words = set(media.printed(shown, top=0).split())
     assert all(set(cell.split()) <= words for row in figures for cell in row)
 
 
@@ -44,7 +45,7 @@ def test_the_three_media_say_the_same(form):
         ),
         (
             records.comparison(),
-            "Syncs fall from 70 to 54 (2 to 0 per update; predicted), with none added; "
+            "Syncs per update fall from 2 to 0 (70 to 54 in all; predicted), with none added; "
             "the results are the same (parameters).",
         ),
         (
@@ -53,12 +54,13 @@ def test_the_three_media_say_the_same(form):
         ),
         (
             records.trace(),
+            "3 syncs per step: "
             "6 syncs at 2 sites over 2 ranks (observed) blocked the host for 31.4 ms in all (measured); "
             "removing them would save 5.2 ms per step (estimated).",
         ),
         (
             pair([steady(1)], [steady(1, line=9)]),
-            "No change: 10 syncs before and after (1 per step; predicted); results not checked.",
+            "No change: 1 sync per step before and after (10 in all; predicted); results not checked.",
         ),
         (
             as_case(run(steady(1)), after(steady(1, "print(loss)", line=9))),
@@ -67,7 +69,7 @@ def test_the_three_media_say_the_same(form):
         ),
         (
             pair([steady(1)], [steady(1), steady(2, "print(loss)")], source="cuda"),
-            "Syncs rise from 10 to 30 (1 to 3 per step; before predicted, after observed), "
+            "Syncs per step rise from 1 to 3 (10 to 30 in all; before predicted, after observed), "
             "with 1 site added; results not checked.",
         ),
         (
@@ -98,6 +100,15 @@ def test_the_three_media_say_the_same(form):
             pair([site(5)], [], steps=0, checks=[SAME, check(False, outcome="changed")]),
             "Syncs fall from 5 to 0 (predicted), with none added; but the results changed (weights).",
         ),
+        (
+            pair([steady(1), site(90, "a()", phases={"setup": 90})], [steady(2)]),
+            "Syncs per step rise from 1 to 2 (but 100 to 20 in all; predicted), though 1 site grew; "
+            "results not checked.",
+        ),
+        (
+            pair([steady(1), site(90, "a()", phases={"setup": 90})], [steady(1)]),
+            "Syncs fall from 100 to 10 (still 1 per step; predicted), with none added; results not checked.",
+        ),
         (as_case(run(steady(1)), after(partial=True)), "No verdict: after did not finish."),
         (as_case(run(steady(1)), after(used_device=False)), "No verdict: after never used the device."),
         (result(run(used_device=False)), "Nothing to count: the device was never used."),
@@ -127,7 +138,7 @@ def test_several_cases_get_one_verdict_and_a_shared_note_once():
     runs = [run(steady(1)), after(), run(name="b"), after(steady(1), name="b")]
     shown = result(*(replace(one, notes=["It ran eagerly."]) for one in runs))
     assert verdict(shown) == "Fewer syncs in 1 of 2 comparisons, and more in 1 (predicted)."
-    assert lines(shown).count("- It ran eagerly.") == 1
+    assert lines(shown).count("It ran eagerly.") == 1
 
 
 def test_fewer_syncs_with_the_same_waiting_is_called_a_move():
@@ -152,19 +163,13 @@ def test_a_case_shows_each_variant_and_why_it_waits():
 
 def test_a_program_shows_phases_that_add_up_and_the_users_line():
     shown = lines(records.program())
-    start = shown.index("phase syncs") + 1
-    assert shown[start : start + 6] == [
-        "set-up 47",
-        "first update 2",
-        "steady 14 2 in a typical update",
-        "periodic 4 at updates 2, 4, 6 and 8",
-        "teardown 3",
-        "total 70",
-    ]
     assert {
-        "It ran 16 micro-batches and 8 updates (1 skipped).",
+        "It ran 16 micro-batches and 8 updates (1 skipped). "
+        "Syncs by phase: set-up 47, first update 2, steady 14, periodic 4, teardown 3.",
+        "total 2 70",
+        "4 periodic (at updates 2, 4, 6 and 8)",
         "read by aten::item in _run_epoch",
-        "called from train.py:40: trainer.train()",
+        "transformers, called from train.py:40: trainer.train()",
         "allowed: logging needs the number",
         "train.py:21 8",
         'downloaded at train.py:20: host = loss.to("cpu", non_blocking=True)',

@@ -31,6 +31,8 @@ def poisoned(form, text=HOSTILE):
             return {key: item if key in FIXED_WORDS else poison(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [poison(item) for item in value]
+        if isinstance(value, str) and value.startswith("torch/"):  # which decides how its site is grouped
+            return value + text
         return text + value if isinstance(value, str) and value else value
 
     return msgspec.convert(poison(msgspec.to_builtins(records.FORMS[form]())), Result)

@@ -1,4 +1,4 @@
-"""One look for every plot, and its bytes.
+"""A matplotlib figure in the look of the other plots, for curves and histograms.
 
 Margins are set by hand, in inches. A layout engine would draw each figure twice more, and plots are
 already most of the time that `--out` takes.
@@ -17,26 +17,15 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from syncbench._text.escape import printable
-from syncbench._text.units import clipped, number
+from syncbench._render.plots import style
+from syncbench._render.plots.style import DPI, EDGE, GREY, HEAD, INK, WIDTH
 
-# Okabe and Ito's palette, which readers with any common form of colour blindness can tell apart.
-BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
-INK, GREY, PALE = "#1F2328", "#59636E", "#D1D9E0"
-PALETTE = (VERMILION, BLUE, GREEN, PURPLE, ORANGE, SKY, INK)
-
-WIDTH = 8.0
-"""At this width, 10-point text is as large in a pull request as the text around it."""
-EDGE = 0.2
-CHARACTER = 0.085
-"""A generous width for one character of a label."""
 SPACE = "\N{NO-BREAK SPACE}"
 """SVG drops an ordinary space at the start of a text."""
 
-_DPI = 125
 _STYLE: dict[Any, Any] = {
     "font.size": 10,
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "font.sans-serif": list(style.FONTS),
     "text.parse_math": False,  # "$x$" in a name is text
     "text.color": INK,
     "axes.edgecolor": GREY,
@@ -64,32 +53,21 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def label(text: str, length: int = 90) -> str:
-    return clipped(printable(text), length)
-
-
-def place_label(text: str, length: int = 90) -> str:
-    """Like `label`, but a path loses its start and keeps its file and line."""
-    return clipped(printable(text)[::-1], length)[::-1]
-
-
 class Canvas:
     """A figure with its title and the origin of its figures at the top."""
 
-    HEAD = 0.7
-
     def __init__(self, title: str, origin: str, body_height: float) -> None:
         self.title = title
-        self._height = self.HEAD + body_height
-        self._figure = Figure(figsize=(WIDTH, self._height), dpi=_DPI)
-        self.text(EDGE, -0.4, label(title, 76), size=12, weight="bold")
-        self.text(EDGE, -0.18, label(origin[:1].upper() + origin[1:], 112), size=9, color=GREY)
-
-    def text(self, left: float, top: float, text: str, **style: Any) -> None:
-        """Places are in inches from the top left corner of the body."""
-        self._figure.text(left / WIDTH, self._from_top(top), text, **style)
+        self._height = HEAD + body_height
+        self._figure = Figure(figsize=(WIDTH, self._height), dpi=DPI)
+        for top, text, size, is_bold, colour in style.head(title, origin):
+            weight = "bold" if is_bold else "normal"
+            self._figure.text(
+                EDGE / WIDTH, 1 - top / self._height, text, size=size, weight=weight, color=colour
+            )
 
     def axes(self, left: float, top: float, width: float, height: float) -> Axes:
+        """Places are in inches from the top left corner of the body."""
         box = left / WIDTH, self._from_top(top + height), width / WIDTH, height / self._height
         axes = self._figure.add_axes(box)
         # Fixed places for the labels spare measuring every tick on every draw.
@@ -123,13 +101,9 @@ class Canvas:
         return buffer.getvalue()
 
     def _from_top(self, inches: float) -> float:
-        return 1 - (self.HEAD + inches) / self._height
+        return 1 - (HEAD + inches) / self._height
 
 
 def number_ticks(axis: Axis, *, whole: bool = False) -> None:
     axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
-
-
-def _tick(value: float) -> str:
-    return number(value) if value % 1 == 0 and abs(value) < 1e6 else f"{value:.6g}"
+    axis.set_major_formatter(FuncFormatter(lambda value, _: style.tick(value)))

@@ -11,8 +11,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from syncbench._record.result import Figure, Panel, Series, SweepPoint
 from syncbench._render import origin
-from syncbench._render.plots import canvas
-from syncbench._render.plots.canvas import EDGE, GREY, INK, PALETTE, WIDTH, Canvas
+from syncbench._render.plots import canvas, style
+from syncbench._render.plots.canvas import Canvas
+from syncbench._render.plots.style import EDGE, GREY, INK, PALETTE, WIDTH
 from syncbench._render.subjects import Subject
 from syncbench._text.units import duration
 
@@ -67,11 +68,11 @@ def _drawn(
             left = index * pitch + 0.9
             axes = page.axes(left, top, pitch - 1.0, _HEIGHT)
             lines = [_draw_series(axes, panel, place) for place in range(len(panel.series))]
-            _dress(axes, panel, label_length=int(pitch / canvas.CHARACTER) - 6)
+            _dress(axes, panel, label_length=int(pitch / style.CHARACTER) - 6)
             if y_limits:
                 axes.set_ylim(y_limits)
             if lines:
-                labels = [canvas.label(series.label, 36) for series in panel.series]
+                labels = [style.label(series.label, 36) for series in panel.series]
                 page.legend(
                     lines, labels, left - 0.3, top + _HEIGHT + _AXIS - 0.05, _key_columns(panel, len(row))
                 )
@@ -79,7 +80,7 @@ def _drawn(
 
 
 def _key_columns(panel: Panel, panels_in_row: int) -> int:
-    entry = 0.55 + canvas.CHARACTER * 0.85 * max(
+    entry = 0.55 + style.CHARACTER * 0.85 * max(
         (min(len(series.label), 36) for series in panel.series), default=0
     )
     return max(int((WIDTH / panels_in_row - 0.6) / entry), 1)
@@ -112,14 +113,14 @@ def _draw_series(axes: Axes, panel: Panel, place: int) -> Line2D:
 
 
 def _dress(axes: Axes, panel: Panel, label_length: int) -> None:
-    axes.set(xlabel=canvas.label(panel.x_label, label_length), ylabel=canvas.label(panel.y_label, 34))
-    axes.set_title(canvas.label(panel.title, label_length))
+    axes.set(xlabel=style.label(panel.x_label, label_length), ylabel=style.label(panel.y_label, 34))
+    axes.set_title(style.label(panel.title, label_length))
     for name, x in panel.x_marks.items():
         if x > 0 or not panel.log_x:
             axes.axvline(x, color=GREY, linewidth=1, linestyle="--")
             where = axes.get_xaxis_transform()
             axes.text(
-                x, 0.98, canvas.SPACE + canvas.label(name, 44), transform=where, va="top", size=8.5, color=INK
+                x, 0.98, canvas.SPACE + style.label(name, 44), transform=where, va="top", size=8.5, color=INK
             )
     xs = [x for series in panel.series for x in series.x]
     ys = [y for series in panel.series for y in series.y]

@@ -1,23 +1,43 @@
 """A result in words and tables. Every medium shows this one view, so they cannot disagree."""
 
+from collections.abc import Sequence
+
 from syncbench._record.result import Result
 from syncbench._render.blocks import Block, Command, Paragraph, Section, View, prose
 from syncbench._render.subjects import Subject, subjects
-from syncbench._render.view import checks, comparison, context, single, sites, variants, verdicts
+from syncbench._render.view import (
+    checks,
+    comparison,
+    context,
+    hazards,
+    lanes,
+    ranking,
+    remedies,
+    single,
+    variants,
+    verdicts,
+)
 
 _BODIES = {"case": variants.blocks, "comparison": comparison.blocks, "run": single.blocks}
 
 
 def view(result: Result) -> View:
-    """It has one section for each of `subjects(result)`, in their order."""
-    found = subjects(result)
+    return view_of(result, subjects(result))
+
+
+def view_of(result: Result, found: Sequence[Subject]) -> View:
+    """It has one section for each of the result's subjects, in their order."""
     shared_notes = _shared_notes(result) if len(found) > 1 else []
     unfixed = [run for s in found for run in (s.runs[-1:] if s.form == "comparison" else s.runs)]
     closing: list[Block] = [
         *variants.explanation(found),
-        *sites.advice_for(site for run in unfixed for site in run.sites),
-        *context.note_list(shared_notes),
-        *context.environment(result.runs),
+        *remedies.advice_for(
+            (site for run in unfixed for site in ranking.ranked(run)),
+            unfixed,
+            folded=any(subject.form != "run" for subject in found),
+        ),
+        *context.note_list(shared_notes if len(found) > 1 else _own_notes(found)),
+        *context.environment(result.runs, says_command=not result.confirm_command),
     ]
     if result.confirm_command:
         is_predicted = any(run.source == "sim" for run in result.runs)
@@ -31,13 +51,28 @@ def _shared_notes(result: Result) -> list[str]:
     return [note for note in result.runs[0].notes if all(note in run.notes for run in result.runs)]
 
 
+def _own_notes(found: Sequence[Subject], shared: Sequence[str] = ()) -> list[str]:
+    return [
+        note
+        for subject in found
+        for note in context.notes(
+            subject.runs,
+            leave_out=[*shared, *(subject.diff.warnings if subject.form == "comparison" else [])],
+        )
+    ]
+
+
 def _section(subject: Subject, shared_notes: list[str], *, is_alone: bool) -> Section:
     blocks: list[Block] = [] if is_alone else [Paragraph(verdicts.verdict(subject))]
     if subject.case and subject.case.summary:
         blocks.append(Paragraph(prose(subject.case.summary)))
+    if subject.form != "case":
+        blocks += (single if subject.form == "run" else comparison).summary(subject)
     blocks += checks.warnings(subject.runs)
-    blocks += checks.race_list(subject.runs)
+    blocks += hazards.race_list(subject.runs)
     blocks += _BODIES[subject.form](subject)
-    said = [*shared_notes, *(subject.diff.warnings if subject.form == "comparison" else [])]
-    blocks += context.note_list(context.notes(subject.runs, leave_out=said))
-    return Section("" if is_alone and subject.form == "comparison" else subject.name, blocks)
+    blocks += hazards.stall_list(subject.runs, subject.step)
+    if not is_alone:
+        blocks += context.note_list(_own_notes([subject], shared_notes))
+    title = "" if is_alone and subject.form != "case" else subject.name
+    return Section(title, blocks, lanes.lanes(subject))

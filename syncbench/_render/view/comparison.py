@@ -5,13 +5,33 @@ from collections.abc import Callable, Sequence
 from syncbench._diff.diff import STATUSES, Change, Status, has_steps
 from syncbench._record.result import Loop, Times
 from syncbench._render import origin
-from syncbench._render.blocks import Block, Cell, Code, Column, Line, Paragraph, Row, Strong, Table, Tone
+from syncbench._render.blocks import (
+    Block,
+    Bullets,
+    Cell,
+    Code,
+    Column,
+    Line,
+    Paragraph,
+    Row,
+    Strong,
+    Table,
+    Tone,
+    plain,
+)
 from syncbench._render.subjects import Subject, side_name
-from syncbench._render.view import checks, columns, sites, variants
+from syncbench._render.view import checks, columns, frames, gain, loops, ranking, sites, variants
 from syncbench._text.units import counted, duration, listed, number
 
 _TONES: dict[Status, Tone] = {"removed": "good", "added": "bad", "changed": "warning", "same": "plain"}
 _MOST_OPEN_REMAINING = 5
+_MOST_LOOPS = 4
+
+
+def summary(subject: Subject) -> list[Block]:
+    """What goes on from the verdict."""
+    sentence = gain.of_change(subject)
+    return [Bullets("", [sentence])] if sentence else []
 
 
 def blocks(subject: Subject) -> list[Block]:
@@ -28,27 +48,30 @@ def blocks(subject: Subject) -> list[Block]:
 def _summary_table(subject: Subject) -> Table:
     change, step, runs = subject.diff, subject.step, subject.runs
     sides = change.before, change.after
-    loops = [run.loop or Loop() for run in runs]
+    other_loops = loops.changes(subject)[:_MOST_LOOPS]
+    lengths = [run.loop or Loop() for run in runs]
     times = [run.times or Times() for run in runs]
     steps_are_updates = step == "update" and all(run.loop for run in runs)
     counts = _rows(
         number,
-        ("syncs in all", [side.count for side in sides]),
         (f"syncs per {step}", [side.per_step for side in sides]),
+        *((f"syncs per pass of {plain(loops.name(one.loop))}", one.per_pass) for one in other_loops),
+        ("syncs in all", [side.count for side in sides]),
         ("sites", [len(change.changes) - len(change.having(status)) for status in ("added", "removed")]),
         (f"{step}s", [run.steps if has_steps(run) and not steps_are_updates else None for run in runs]),
-        ("updates", [loop.updates or None for loop in loops]),
-        ("micro-batches", [loop.micro_batches or None for loop in loops]),
-        ("skipped updates", [loop.skipped_updates for loop in loops] * any(x.skipped_updates for x in loops)),
+        ("updates", [loop.updates or None for loop in lengths]),
+        ("micro-batches", [loop.micro_batches or None for loop in lengths]),
+        (
+            "skipped updates",
+            [loop.skipped_updates for loop in lengths] * any(x.skipped_updates for x in lengths),
+        ),
     )
     knows_blocked = any(site.blocked_us is not None for side in sides for site in side.sites)
     timings = _rows(
         duration,
         ("time per call", [one.call_us for one in times]),
-        (
-            f"time per {step}",
-            [one.step_us and one.step_us * s.scale for one, s in zip(times, sides, strict=True)],
-        ),
+        (f"time per {step}", subject.step_times_us),
+        *((f"time per pass of {plain(loops.name(one.loop))}", one.pass_us) for one in other_loops),
         ("wall time", [one.wall_us for one in times]),
         ("GPU idle", [one.gpu_idle_us for one in times]),
         ("host blocked (not time saved)", [side.blocked_us for side in sides] * knows_blocked),
@@ -69,10 +92,15 @@ def _rows(spell: Callable[[float], str], *named: tuple[str, Sequence[float | Non
 def _change_table(subject: Subject) -> list[Block]:
     """Each site that differs, and one row for the rest, so that the totals are the runs' own."""
     change = subject.diff
-    rows = [_change_row(subject, one) for one in change.having("removed", "added", "changed")]
+    differing = change.having("removed", "added", "changed")
+    # A short report shows only the first, and must not leave out what a reviewer would object to.
+    differing.sort(
+        key=lambda one: (change.size(one.after) <= change.size(one.before), not frames.recurs(one.site))
+    )
+    rows = [_change_row(subject, one) for one in differing]
     if rows and (same := change.having("same")):
         sizes = sum(change.size(one.before) for one in same), sum(change.size(one.after) for one in same)
-        rows.append(Row([[counted(len(same), "other site")], ["same"], *sizes]))
+        rows.append(Row([[counted(len(same), "other site")], ["same"], *sizes], is_sum=True))
     unit = f" per {subject.step}" * change.by_step
     headings = [Column("site"), Column("change")]
     headings += [columns.count(side + unit, adds_up=True) for side in ("before", "after")]
@@ -83,9 +111,9 @@ def _change_table(subject: Subject) -> list[Block]:
 def _change_row(subject: Subject, one: Change) -> Row:
     size, side = subject.diff.size, one.after if one.after.sites else one.before
     cells: list[Cell] = [[Strong(one.status, _TONES[one.status])], size(one.before), size(one.after)]
-    return sites.site_row(
-        side.sites, cells, [_former_file(one), sites.rhythm(side.run, side.sites, subject.step)]
-    )
+    details = [_former_file(one), sites.rhythm(side.run, side.sites, subject.step)]
+    may_fold = ranking.has_loop(side.run) and size(one.after) < size(one.before)
+    return sites.site_row(side.sites, cells, details, may_fold=may_fold)
 
 
 def _former_file(one: Change) -> Line:
@@ -98,7 +126,9 @@ def _remaining_table(subject: Subject) -> list[Block]:
     remaining = [one for one in subject.diff.changes if one.after.sites]
     if not remaining:
         return [Paragraph(["No syncs remain."])] if after.used_device and not after.partial else []
-    remaining.sort(key=lambda one: (-(one.after.per_step or 0), -one.after.count))
+    remaining.sort(
+        key=lambda one: (not frames.recurs(one.site), -(one.after.per_step or 0), -one.after.count)
+    )
     rows = []
     for one in remaining:
         details = [_former_file(one), sites.rhythm(after, one.after.sites, step)]
@@ -107,7 +137,7 @@ def _remaining_table(subject: Subject) -> list[Block]:
             one.after.count,
             None if after.source == "sim" else one.after.blocked_us,
         ]
-        rows.append(sites.site_row(one.after.sites, figures, details))
+        rows.append(sites.site_row(one.after.sites, figures, details, may_fold=ranking.has_loop(after)))
     headings = [
         Column("site"),
         columns.count(f"syncs per {step}", adds_up=True),
@@ -115,4 +145,4 @@ def _remaining_table(subject: Subject) -> list[Block]:
         columns.time("blocked in all", adds_up=True),
     ]
     is_long = len(rows) > _MOST_OPEN_REMAINING
-    return columns.table("Syncs that remain", [after], headings, rows, folded=is_long)
+    return columns.table("Syncs that remain", [after], headings, rows, folded=is_long, fits_screen=True)

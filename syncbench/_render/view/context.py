@@ -8,6 +8,11 @@ from syncbench._render import origin
 from syncbench._render.blocks import Block, Bullets, Code, Line, joined, prose
 from syncbench._render.subjects import side_name
 
+_SHAPES_ONLY = (
+    "shapes only: large tensors had no values. After a site that reads an invented value, "
+    "the program may branch otherwise on a GPU."
+)
+
 
 def notes(runs: Sequence[Run], leave_out: Sequence[str]) -> list[str]:
     """Each note once, with the names of its variants unless it holds for all."""
@@ -23,14 +28,18 @@ def notes(runs: Sequence[Run], leave_out: Sequence[str]) -> list[str]:
 
 
 def note_list(texts: Sequence[str]) -> list[Block]:
-    return [Bullets("Notes", [prose(text) for text in texts])] if texts else []
+    return [Bullets("Notes", [prose(text) for text in texts], is_small_print=True)] if texts else []
 
 
-def environment(runs: Sequence[Run]) -> list[Block]:
+def environment(runs: Sequence[Run], *, says_command: bool = True) -> list[Block]:
     items = [*_each_once(runs, [[origin.explained(run)] for run in runs])]
+    items += _each_once(runs, [[_SHAPES_ONLY] if run.shapes_only else [] for run in runs])
     items += _each_once(runs, [_versions(run) for run in runs])
-    items += _each_once(runs, [["command: ", Code(shlex.join(r.command))] if r.command else [] for r in runs])
-    return [Bullets("Environment", items)] if items else []
+    if says_command:
+        items += _each_once(
+            runs, [["command: ", Code(shlex.join(r.command))] if r.command else [] for r in runs]
+        )
+    return [Bullets("Environment", items, is_small_print=True)] if items else []
 
 
 def _versions(run: Run) -> Line:

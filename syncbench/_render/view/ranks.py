@@ -7,6 +7,8 @@ from syncbench._render.blocks import Block, Column, Line, Paragraph, Row, Strong
 from syncbench._render.view import columns
 from syncbench._text.units import listed, number
 
+_MOST_OPEN = 8
+
 
 def blocks(run: Run, step: str) -> list[Block]:
     if len(run.ranks) < 2:
@@ -20,7 +22,8 @@ def blocks(run: Run, step: str) -> list[Block]:
         columns.time("GPU idle"),
         columns.time("wall time"),
     ]
-    shown = columns.table("Ranks", [run], headings, [_row(rank) for rank in run.ranks])
+    rows = [_row(rank) for rank in run.ranks]
+    shown = columns.table("Ranks", [run], headings, rows, folded=len(rows) > _MOST_OPEN)
     if odd := [str(rank) for rank in odd_ranks(run)]:
         who = f"rank {odd[0]} does" if len(odd) == 1 else f"ranks {listed(odd)} do"
         shown.append(Paragraph([Strong("Ranks differ", "warning"), f": {who} not sync as the rest do."]))

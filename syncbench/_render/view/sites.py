@@ -3,20 +3,19 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from syncbench._advice import ADVICE, topic
+from syncbench._advice import call_paths
 from syncbench._diff.diff import has_steps
-from syncbench._events import Location
+from syncbench._events import Excerpt, Location
 from syncbench._record.result import PHASES, Phase, Run, Saving, Site
-from syncbench._render.blocks import Block, Bullets, Cell, Code, Line, Row, Strong, joined, prose
+from syncbench._render.blocks import Caller, Cell, Code, Line, Listing, Piece, Row, SiteFacts, Strong, joined
+from syncbench._render.view import frames, loops
+from syncbench._render.view.remedies import advice_for as advice_for
 from syncbench._text.units import clipped, listed, number
 
 _LONGEST_STATEMENT = 240
-_MOST_LISTED = 10
-_FAMILIAR_NAMES: dict[str | None, str] = {"aten::_local_scalar_dense": "item()"}
-
-
-def phase_name(phase: Phase, step: str) -> str:
-    return {"setup": "set-up", "first": f"first {step}"}.get(phase, phase)
+_MOST_LISTED = 5
+_FAMILIAR_NAMES: dict[str | None, str] = {"aten::_local_scalar_dense": "item()", "aten::copy_": ""}
+"""A plain copy needs no name beside "upload" or "download"."""
 
 
 def place(location: Location) -> Code:
@@ -31,19 +30,74 @@ def reference(role: str, location: Location) -> Line:
     return joined(": ", [[f"{role} ", place(location)], source(location.statement)])
 
 
-def site_row(sites: Sequence[Site], cells: Sequence[Cell], more: Iterable[Line] = ()) -> Row:
-    """A row for the sites of one statement, named after the busiest."""
+def site_row(
+    sites: Sequence[Site], cells: Sequence[Cell], more: Iterable[Line] = (), *, may_fold: bool = False
+) -> Row:
+    """A row for the sites of one statement, named after the busiest.
+
+    With `may_fold`, a short report counts it among the set-up and checkpoint copies if it is one.
+    """
     site = max(sites, key=lambda site: site.count)
     reasons = _distinct(sites, lambda site: site.allowed)
     details: list[Line] = [
         source(site.statement),
-        _cause(sites, site),
-        _callers(sites),
+        joined(", ", [_cause(sites, site), _way(sites)]),
+        _marks(sites),
         [Strong("allowed"), f": {'; '.join(reasons)}"] if reasons else [],
         *more,
     ]
-    stack = [joined(" ", [[place(at)], [f"in {at.function}"], source(at.statement)]) for at in site.stack]
-    return Row([[Code(site.label)], *cells], [line for line in details if line], stack)
+    facts = SiteFacts(
+        labels=_distinct(sites, lambda site: site.label),
+        owner=frames.library(site) or site.file or "",
+        group=_group(site),
+        caller=_caller(sites),
+        is_routine=may_fold and all(frames.is_routine(site) for site in sites),
+        listings=_listings(site),
+        stacks=[(count, [_frame(at) for at in stack]) for stack, count in call_paths(site) if stack],
+    )
+    return Row([[Code(site.label)], *cells], [line for line in details if line], facts)
+
+
+def _frame(at: Location) -> Line:
+    return joined(" ", [[place(at)], [f"in {at.function}"], source(at.statement)])
+
+
+def _group(site: Site) -> tuple[Piece, ...]:
+    if package := frames.library(site):
+        return (Strong(package),)
+    if site.file and site.function and site.function != "<module>":
+        return Strong(site.function), " in ", Code(site.file)
+    return (Strong(site.file),) if site.file else ()
+
+
+def _listings(site: Site) -> list[Listing]:
+    """The site in its source, and the user's line in theirs."""
+    shown: list[tuple[str | None, int | None, Excerpt | None]] = [(site.file, site.line, site.excerpt)]
+    if caller := frames.users_line(site):
+        shown.append((caller.file, caller.line, caller.excerpt))
+    return [Listing(file, at.first_line, at.lines, line) for file, line, at in shown if file and line and at]
+
+
+def _way(sites: Sequence[Site]) -> Line:
+    """The library's frames that explain the syncs, with their shares unless one explains nearly all."""
+    found, total = frames.explanations(sites), sum(site.count for site in sites)
+    ways: list[Line] = [
+        [
+            Code(f"{frame.file.rpartition('/')[2]}:{frame.line}"),
+            f" in {frame.function}" + f" ({count / max(total, 1):.0%})" * (count < 0.9 * total),
+        ]
+        for frame, count in found
+    ]
+    return ["via ", *joined(" and ", ways)] if ways else []
+
+
+def _marks(sites: Sequence[Site]) -> Line:
+    marks = {
+        "breaks the compiled graph": any(site.breaks_graph for site in sites),
+        "ran eagerly": any(site.ran_eagerly for site in sites),
+        "reads an invented value": any(site.reads_invented for site in sites),
+    }
+    return joined(", ", [[Strong(words, "warning")] for words, holds in marks.items() if holds])
 
 
 def _distinct(sites: Sequence[Site], part: Callable[[Site], str | None]) -> list[str]:
@@ -64,36 +118,40 @@ def _cause(sites: Sequence[Site], busiest: Site) -> Line:
     return joined(" ", line)
 
 
-def _callers(sites: Sequence[Site]) -> Line:
-    callers = dict.fromkeys(
-        site.caller
-        for site in sites
-        if site.caller and (site.caller.file, site.caller.line) != (site.file, site.line)
-    )
-    if len(callers) < 2:
-        return [piece for caller in callers for piece in reference("called from", caller)]
-    places = [[place(caller)] for caller in list(callers)[:4]]
-    rest = len(callers) - len(places)
-    return ["called from ", *joined(", ", places), f" and {rest} more" * bool(rest)]
+def _caller(sites: Sequence[Site]) -> Caller | None:
+    callers = list(dict.fromkeys(filter(None, map(frames.users_line, sites))))
+    if not callers:
+        return None
+    places = joined(", ", [[place(caller)] for caller in callers[:4]])
+    more = f" and {len(callers) - 4} more" * (len(callers) > 4)
+    statement = source(callers[0].statement) if len(callers) == 1 else []
+    return Caller(("called from ", *places, more), tuple(statement))
 
 
 def rhythm(run: Run, sites: Sequence[Site], step: str) -> Line:
     """When they fire, unless that is simply in every step."""
+    if not any(site.per_step for site in sites) and (paces := loops.paces(run, sites)):
+        return paces
     if not has_steps(run):
         return []
     if any(site.by_step for site in sites):
         return [_by_traced_step(sites)]
     counts = sum((Counter(site.phases) for site in sites), Counter[Phase]())
-    if not counts or ("steady" in counts and counts.keys() <= {"first", "steady"}):
+    is_steady = "steady" in counts
+    if is_steady:
+        del counts["steady"], counts["first"]
+    if not counts:
         return []
     when: dict[Phase, str] = {
         "setup": "in set-up",
         "first": f"in the first {step}",
-        "steady": "steady",
         "periodic": f"periodic ({periodic_steps(sites, step)})".removesuffix(" ()"),
         "teardown": "in teardown",
     }
-    return [", ".join(f"{number(counts[phase])} {when[phase]}" for phase in PHASES if phase in counts)]
+    return [
+        "also " * is_steady
+        + ", ".join(f"{number(counts[phase])} {when[phase]}" for phase in PHASES if phase in counts)
+    ]
 
 
 def periodic_steps(sites: Sequence[Site], step: str) -> str:
@@ -130,26 +188,12 @@ def site_caveats(run: Run, site: Site) -> list[Line]:
 def saving_caveats(saving: Saving, label: str = "", doubt_said: str | None = None) -> list[Line]:
     lines: list[Line] = []
     if heir := saving.moves_to:
-        heir = "a later sync at the same place" if heir == label else heir
-        lines.append(["if removed, the wait moves to ", heir if heir.startswith("a ") else Code(heir)])
+        name: Piece = Code(heir) if saving.moves_to_site else heir
+        lines.append(
+            ["if removed, the wait moves to ", "a later sync at the same place" if heir == label else name]
+        )
     if saving.doubt:
         lines.append(
             [Strong("doubtful saving", "warning"), f": {saving.doubt}" * (saving.doubt != doubt_said)]
         )
     return lines
-
-
-def advice_for(sites: Iterable[Site]) -> list[Block]:
-    by_topic: dict[str, list[Site]] = {}
-    for site in sites:
-        if not site.allowed:
-            by_topic.setdefault(topic(site), []).append(site)
-    items = [_advice_line(name, group) for name, group in by_topic.items()]
-    return [Bullets("Why they wait, and how to avoid it", items, folded=True)] if items else []
-
-
-def _advice_line(name: str, sites: Sequence[Site]) -> Line:
-    kind = sites[0].kind
-    is_general, has_others = name == kind, len({site.label for site in sites}) > 1
-    which: Line = [] if is_general else [" at ", Code(sites[0].label), " and others" * has_others]
-    return [Strong(kind), *which, ": ", *prose(ADVICE[name])]

@@ -1,19 +1,22 @@
 """The one sentence that a report opens with."""
 
+import math
 from collections.abc import Sequence
 
 from syncbench._diff.diff import Change, Diff, has_steps, per_step
 from syncbench._record.result import Run
 from syncbench._render import origin
-from syncbench._render.blocks import Code, Line, Strong, joined
+from syncbench._render.blocks import Code, Line, Strong, Tone, joined
 from syncbench._render.subjects import Subject
-from syncbench._render.view import checks, ranks
+from syncbench._render.view import checks, hazards, loops, ranks
+from syncbench._render.view.lead import lead
 from syncbench._text.units import counted, duration, number
 
 
 def verdict(subject: Subject) -> Line:
     runs = subject.runs
-    clauses = [_of_change(subject) if len(runs) > 1 else _of_run(runs[0], subject.step), checks.clause(runs)]
+    clauses = [_of_change(subject) if len(runs) > 1 else _of_run(runs[0], subject.step)]
+    clauses += [hazards.stall_clause(runs), _time_clause(subject), checks.clause(runs)]
     if subject.form == "case":
         clauses.insert(1, checks.mended(runs[0], runs[-1]))
     is_comparable = subject.form == "comparison" or (len(runs) > 1 and not _obstacle(subject))
@@ -62,19 +65,27 @@ def _of_run(run: Run, step: str) -> Line:
     total = f"{counted(run.syncs, 'sync')} at {counted(len(run.sites), 'site')}"
     over_ranks = f" over {len(run.ranks)} ranks" * (len(run.ranks) > 1)
     typical = per_step(run, run.sites)
-    if run.source == "trace" or typical is None:
+    if leading := loops.leading(run):
+        claim, rest = loops.headline(run, leading)
+        return [*opening, Strong(claim), *rest, f"{over_ranks}, and {total} in all{mark}"]
+    if typical is None:
         return [*opening, Strong(total), over_ranks + mark, *_cost(run, step)]
+    if run.source == "trace":  # too short a window, often, to have a typical step
+        mean = Strong(f"{counted(run.syncs / run.steps, 'sync')} per {step}")
+        return [*opening, mean, f": {total}{over_ranks}{mark}", *_cost(run, step)]
     when = f"in a typical {step}" if any(site.phases for site in run.sites) else f"per {step}"
     if over_ranks and typical and not ranks.odd_ranks(run):
         over_ranks += f" ({number(typical / len(run.ranks))} on each)"
-    return [*opening, Strong(f"{counted(typical, 'sync')} {when}"), f"{over_ranks}, and {total} in all{mark}"]
+    busiest = run.busiest_loop
+    where: Line = [", most in ", *loops.name(busiest)] if busiest and busiest.role != "steps" else []
+    claim = f"{counted(typical, 'sync')} {when}"
+    return [*opening, Strong(claim), over_ranks, *where, f", and {total} in all{mark}"]
 
 
 def _cost(run: Run, step: str) -> Line:
     if run.blocked_us is None:
         return []
-    how = "modelled" if run.source == "sim" else "measured"
-    text = f" blocked the host for {duration(run.blocked_us)} in all ({how})"
+    text = f" blocked the host for {duration(run.blocked_us)} in all ({origin.how_timed(run)})"
     if saving := run.saving:
         gain = f"{duration(saving.per_step_us)}{f' per {step}' * has_steps(run)}"
         text += f"; removing them would save {gain if saving.per_step_us >= 0.05 else 'nothing'}"
@@ -97,11 +108,18 @@ def _of_change(subject: Subject) -> Line:
     if obstacle := _obstacle(subject):
         return [Strong("No verdict", "bad"), ": ", *obstacle]
     change = subject.diff
-    before, after, unit, aside = _headline_figures(subject)
-    mark = f" ({aside}{origin.of_counts(subject.runs)})"
-    if change.outcome in ("fewer", "more"):
+    first = lead(subject)
+    before, after, unit = first.before, first.after, first.unit
+    mark = f" ({'; '.join(filter(None, [first.aside, origin.of_counts(subject.runs)]))})"
+    if not math.isclose(before, after):
+        tone: Tone = "bad" if after > before else "warning" if first.is_mixed else "good"
         claim = f"Syncs{unit} {'fall' if after < before else 'rise'} from {number(before)} to {number(after)}"
-        return [Strong(claim, "good" if after < before else "bad"), mark, *_side_effects(subject)]
+        return [
+            Strong(claim, tone),
+            *first.place,
+            mark,
+            *_side_effects(subject),
+        ]
     same = f": {counted(after, 'sync')}{unit} before and after{mark}"
     if change.outcome == "moved":
         return [Strong("No change in the count", "warning"), same, "; the wait only moved", *_move(change)]
@@ -111,18 +129,16 @@ def _of_change(subject: Subject) -> Line:
     return [Strong("No change", "warning"), same]
 
 
-def _headline_figures(subject: Subject) -> tuple[float, float, str, str]:
-    """Before, after, their unit, and an aside. Cases lead with one step, programs with totals."""
-    change, unit = subject.diff, f" per {subject.step}"
-    before, after = change.before.per_step, change.after.per_step
-    totals = change.before.count, change.after.count
-    if before is None or after is None:
-        return *totals, "", ""
-    totals_agree = (after > before, after < before) == (totals[1] > totals[0], totals[1] < totals[0])
-    if change.by_step or (subject.form == "case" and totals_agree):
-        return before, after, unit, ""
-    steady = f"{number(before)} to {number(after)}" if before != after else number(after)
-    return *totals, "", f"{'still ' * (before == after and not totals_agree)}{steady}{unit}; "
+def _time_clause(subject: Subject) -> Line:
+    """Only times that were measured in pairs earn a place in the verdict."""
+    times = subject.runs[-1].times
+    if not (subject.form == "comparison" and times and (ratio := times.step_ratio)) or _obstacle(subject):
+        return []
+    tones: dict[str, Tone] = {"faster": "good", "slower": "bad"}
+    how = origin.how_timed(subject.runs[-1])
+    figures = f"{ratio.median:.3g}× per {subject.step}, {ratio.low:.3g} to {ratio.high:.3g}; {how}"
+    claim = ratio.verdict if ratio.verdict in tones else f"time {ratio.verdict}"
+    return [Strong(claim, tones.get(ratio.verdict, "plain")), f" ({figures})"]
 
 
 def _side_effects(subject: Subject) -> Line:

@@ -10,8 +10,10 @@ import torch
 
 import syncbench
 from syncbench._advice import ADVICE, topic
+from syncbench._advice.rewrites import HOLDS_FOR
 from syncbench._capture import backends
 from syncbench._events import EarlyRead, Kind
+from syncbench._releases import Release, Releases
 from tests.render.records import site
 
 
@@ -27,22 +29,6 @@ def branch():
 def metric():
     losses = values()
     return lambda: sum(loss.item() for loss in losses), lambda: sum(losses)
-
-
-def scaled_step():
-    def trainer(fused):
-        weight = values().requires_grad_()
-        optimizer, scaler = torch.optim.SGD([weight], lr=0.1, fused=fused), torch.amp.GradScaler()
-
-        def step():
-            scaler.scale(weight.square().sum()).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            return weight.detach()
-
-        return step
-
-    return trainer(fused=False), trainer(fused=True)
 
 
 def distinct_sum():
@@ -154,7 +140,6 @@ def element_assignment():
 
 EXAMPLES = {
     "read": [branch, metric],
-    "grad_scaler": [scaled_step],
     "shape": [distinct_sum],
     "mask": [masked_sum],
     "nonzero": [positions],
@@ -162,7 +147,8 @@ EXAMPLES = {
     "bincount": [histogram],
     "error_check": [inverse],
     "upload": [constant],
-    "index_upload": [list_index, number_assignment, element_assignment],
+    "index_upload": [list_index, number_assignment],
+    "element_upload": [element_assignment],
     "download": [predictions],
     "explicit": [two_streams, timer],
     "unknown": [metric],
@@ -183,7 +169,10 @@ def test_the_advised_form_does_not_sync_and_gives_the_same_result(name, example)
             site(1, sync.site.statement, kind=sync.kind, op=sync.op, file=sync.file, function=sync.function)
             for sync in recording.syncs
         ]
-        assert {topic(found) for found in sites} == {"read" if name == "unknown" else name}
+        holds = Release.of(torch.__version__) in HOLDS_FOR.get(name, Releases())
+        assert {topic(found) for found in sites} == (
+            {"read" if name == "unknown" else name} if holds else set()
+        )
         for advised in advised_forms:
             with syncbench.no_sync():
                 actual = advised()

@@ -1,0 +1,81 @@
+"""Why a kind of sync waits, and how to write the code so that it does not. Backticks mark code."""
+
+import contextlib
+import re
+
+from syncbench._record.operators import cause_of
+from syncbench._record.result import Site
+from syncbench._releases import Release, Releases
+
+ADVICE = {
+    "read": "The host needs a value that the GPU has yet to compute. Keep it in a tensor: branch with "
+    "`torch.where`, add up metrics on the device, and read them only when you log.",
+    "shape": "The size of the result depends on the data, so the host waits to learn it. Keep shapes "
+    "fixed: work with a mask, or scatter into a tensor of known size.",
+    "mask": "A boolean mask selects a number of elements that the host must learn. Use "
+    "`torch.where(mask, a, b)` or `masked_fill`, which keep the shape. A NaN that is masked out can still "
+    "reach the gradient.",
+    "nonzero": "The host must learn how many elements are not zero. Give a bound with "
+    "`torch.nonzero_static(x, size=n)`, or work with the mask itself.",
+    "repeat_interleave": "The length of the result is the sum of a device tensor. Pass it as `output_size=`.",
+    "bincount": "The number of bins is the largest value, which is on the device. Count into a tensor of "
+    "known size with `scatter_add_`.",
+    "error_check": "The operator reads a status from the GPU so that it can raise at once. Where there is a "
+    "form that returns the status, such as `torch.linalg.inv_ex`, use that and look at the status later.",
+    "upload": "A blocking copy to the GPU waits for all the work queued before it. Make the tensor on the "
+    "device, upload it once outside the loop, or copy from pinned memory with `non_blocking=True`. "
+    "Refilling that memory before the copy ends is a race.",
+    "index_upload": "An index or value that lives on the host is uploaded with a blocking copy. Keep index "
+    "tensors on the device, and assign numbers with `index_fill_`.",
+    "element_upload": "A number that is assigned to one element is uploaded with a blocking copy. Write "
+    "`x[i].fill_(number)`.",
+    "download": "A copy to ordinary host memory waits for all the work queued before it. Collect results "
+    "on the device, and copy them once, after the loop.",
+    "explicit": "The code asks to wait. Work on one stream is already in order; order two streams with "
+    "`wait_stream`, and time with CUDA events that you read after the loop.",
+    "unknown": "The source shows a wait but not its cause, which is most often a value that the host reads. "
+    "Keep that value on the device; `--backend sim` names the operator.",
+}
+HOLDS_FOR = {"element_upload": Releases(until="2.14")}
+"""The releases of torch on which a topic waits, where that is not all of them."""
+
+BROKEN_GRAPH = (
+    "The read also ends the compiled graph, so it costs twice. Choose with `torch.where`, or move the read "
+    "out of the compiled function."
+)
+STALLS = {
+    "upload": "a large `non_blocking` upload from pageable memory holds the host as a blocking one does. "
+    "Pin the source, as with `DataLoader(pin_memory=True)`, and do not refill it before the copy ends.",
+    "explicit": "`empty_cache()` waits for the device if it has a block to free. Take it out of the loop.",
+}
+"""By the stall's kind."""
+RACE = (
+    "a `non_blocking` download is read before the host has waited for it, so on a GPU the value can be "
+    "stale. Record an event after the copy, and wait for it before the read."
+)
+
+# The operator of these is a plain copy, so only the statement tells them from other uploads.
+_LIST_INDEX = re.compile(r"\w\[(?:[^\[\]]*, ?)?\[")
+_NUMBER_ASSIGNED = re.compile(r"\] ?= ?-?[\d.]+$")
+
+
+def topic(site: Site) -> str:
+    """The key of its line in `ADVICE`."""
+    if site.kind == "upload" and _LIST_INDEX.search(site.statement):
+        return "index_upload"
+    if cause := cause_of(site.op, site.kind):
+        return cause
+    return (
+        "element_upload" if site.kind == "upload" and _NUMBER_ASSIGNED.search(site.statement) else site.kind
+    )
+
+
+def advice(name: str, torch_version: str | None) -> str:
+    """The line for a topic, as it holds for a release of torch."""
+    releases = HOLDS_FOR.get(name)
+    if releases is None:
+        return ADVICE[name]
+    with contextlib.suppress(ValueError):  # a saved result may name any version, or none
+        if Release.of(torch_version or "") not in releases:  # so the statement only looks like it
+            return ADVICE["index_upload"]
+    return f"{ADVICE[name]} After torch {releases.until}, it no longer waits."

@@ -1,0 +1,92 @@
+"""A long table or list cut to what matters most. What is left out is counted, and stays in the totals."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from syncbench._render.blocks import Bullets, Caller, Line, Row, Table
+from syncbench._text.units import counted, listed
+
+MOST_SITES = 10
+"""What a report shows of each table unless it is asked for more."""
+_LONGEST_OWNERS = 32
+
+
+def short_table(table: Table, top: int | None, hint: str, room: int = MOST_SITES) -> Table:
+    """The first `top` sites, or all for 0. With None, as many as there is `room` for.
+
+    `hint` tells the reader where the others are.
+    """
+    if not table.lists_sites:
+        return table
+    rows = [row for row in table.rows if not row.is_sum]
+    routine = [row for row in rows if row.site and row.site.is_routine]
+    ordinary = [row for row in rows if not (row.site and row.site.is_routine)]
+    if not ordinary:
+        ordinary, routine = routine, []
+    if top is None:
+        count = max(room, table.least_shown)
+        # To count a single site takes nearly as much room as to show it.
+        count = len(ordinary) if len(ordinary) <= count + (room == MOST_SITES) else count
+    else:
+        count = top or len(rows)
+    shown = [*ordinary, *routine][:count]
+    folded = []
+    if rest := ordinary[count:]:
+        folded.append(table.sum_of(rest, [counted(len(rest), "more site") + _owners(rest)]))
+    if rest := routine[max(count - len(ordinary), 0) :]:
+        name = f"set-up and checkpoint copies at {counted(len(rest), 'site')}"
+        folded.append(table.sum_of(rest, [name]))
+    laid_out = _grouped(shown) if table.groups_sites else _with_callers(shown)
+    sums = [row for row in table.rows if row.is_sum]
+    return replace(table, rows=[*laid_out, *folded, *sums], hint=hint if folded else "")
+
+
+def short_list(bullets: Bullets, top: int | None, hint: str) -> Bullets:
+    if bullets.least_shown is None or top == 0:
+        return bullets
+    count = max(bullets.least_shown, top or 0)
+    if len(bullets.items) <= count + 1:
+        return bullets
+    return replace(bullets, items=[*bullets.items[:count], [f"{len(bullets.items) - count} more; {hint}."]])
+
+
+def _owners(rows: Sequence[Row]) -> str:
+    """As many as are short enough not to widen the table."""
+    owners = [owner for owner, _ in Counter(row.site.owner if row.site else "" for row in rows).most_common()]
+    spellings = (listed(owners, most) for most in range(min(len(owners), 4), min(len(owners), 2) - 1, -1))
+    return next((f" in {text}" for text in spellings if len(text) <= _LONGEST_OWNERS and all(owners)), "")
+
+
+def _grouped(rows: Sequence[Row]) -> Iterator[Row]:
+    """Each package or function stands where its first site would. Its heading names the usual caller."""
+    groups: dict[Line, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row.site.group if row.site else (), []).append(row)
+    quoted: set[Caller] = set()
+    for name, members in groups.items():
+        callers = Counter(row.site.caller for row in members if row.site)
+        usual = callers.most_common(1)[0][0] if name else None
+        heading: Line = name if len(groups) > 1 or usual else ()
+        if usual:
+            heading = [*name, ", ", *_quote_once(usual, quoted)]
+        first, *rest = _with_callers(members, quoted, usual)
+        yield replace(first, heading=heading or ["no known line"] * (len(groups) > 1))
+        yield from rest
+
+
+def _with_callers(
+    rows: Sequence[Row], quoted: set[Caller] | None = None, said: Caller | None = None
+) -> Iterator[Row]:
+    quoted = set() if quoted is None else quoted
+    for row in rows:
+        caller = row.site and row.site.caller
+        is_news = caller and caller != said
+        yield replace(row, details=[*row.details, _quote_once(caller, quoted)]) if caller and is_news else row
+
+
+def _quote_once(caller: Caller, quoted: set[Caller]) -> Line:
+    """Most sites in libraries are reached from one line, such as `trainer.train()`."""
+    line = caller.places if caller in quoted else caller.in_full
+    quoted.add(caller)
+    return line

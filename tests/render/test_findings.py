@@ -1,0 +1,154 @@
+"""How loops, races, stalls, marks on sites and a fix's worth are told."""
+
+import pytest
+
+from syncbench._events import Location
+from syncbench._record.result import Modelling, Pace, Race, Ratio, Saving, SourceLoop, Times
+from syncbench._text.races import WORDING
+from tests.render import media, records
+from tests.render.media import lines, verdict
+from tests.render.records import pair, result, run, site, steady
+
+
+def loop(line, passes, role="model", **fields):
+    location = Location("train.py", line, "<module>", "for t in range(256):")
+    return SourceLoop(id=str(line), location=location, role=role, passes=passes, **fields)
+
+
+def paced(at, per_pass, statement="env.step(action.cpu())", **fields):
+    count = per_pass * at.passes
+    paces = [Pace(loop=at.id, count=count, per_pass=per_pass)]
+    return site(count, statement, paces=paces, **{"phases": {"periodic": count}, "line": 15} | fields)
+
+
+UPDATES, ROLLOUT = loop(20, 10, "steps"), loop(14, 256, pass_us=90, saving=Saving(per_step_us=16))
+
+
+def in_each_update(count):
+    return paced(UPDATES, count, "loss.item()", line=21, phases={"steady": 10 * count}, per_step=count)
+
+
+def test_the_headline_leads_with_the_loop_that_syncs_most():
+    shown = result(run(in_each_update(1), paced(ROLLOUT, 2), loops=[ROLLOUT, UPDATES]))
+    assert verdict(shown).startswith("2 syncs per pass in the 256 passes of the loop at train.py:14, and 522")
+    order = [
+        "Loop at train.py:14: 256 passes, 2 syncs per pass, 512 in all; "
+        "90 µs per pass, or 16 µs less without them (modelled).",
+        "Loop at train.py:20: 10 passes, 1 sync per pass, 10 in all.",
+        "train.py:15 0 512",
+        "2 per pass of the loop at train.py:14",
+        "train.py:21 1 10",
+    ]
+    assert sorted(order, key=lines(shown).index) == order
+
+
+def test_the_typical_step_leads_where_it_speaks_for_that_loop():
+    shown = result(run(in_each_update(99), paced(ROLLOUT, 2), loops=[ROLLOUT, UPDATES]))
+    assert verdict(shown).startswith("99 syncs in a typical step, and 1,502")
+
+
+def test_the_uploads_of_a_loop_after_training_are_not_folded_as_teardown():
+    uploads = paced(ROLLOUT, 1, "batch.cuda()", kind="upload", phases={"teardown": 256})
+    assert "batch.cuda()" in media.printed(result(run(in_each_update(99), uploads, loops=[ROLLOUT, UPDATES])))
+
+
+@pytest.mark.parametrize("kind", WORDING)
+def test_a_race_shows_both_lines_and_its_own_remedy(kind):
+    earlier, later = Location("lib.py", 1, "f", "first()"), Location("train.py", 2, "f", "second()")
+    caller = Location("train.py", 9, "f", "lib.load()")
+    race = Race(kind=kind, download=earlier, read=later, download_caller=caller, count=3)
+    shown = lines(result(run(races=[race])))
+    assert {
+        "second()",
+        f"{WORDING[kind].earlier} lib.py:1: first()",
+        "called from train.py:9: lib.load()",
+    } <= set(shown)
+    assert "Race: " + WORDING[kind].remedy.replace("`", "") in shown
+
+
+def stall():
+    return steady(1, 'images.to("cuda", non_blocking=True)', kind="upload", nbytes=64 * 2**20)
+
+
+def test_a_stall_is_listed_by_line_and_stays_out_of_the_counts():
+    shown = result(run(stalls=[stall()]))
+    assert verdict(shown) == "No syncs in 10 steps (predicted); 10 stalls."
+    assert {"train.py:7 1 10", stall().statement, "up to 64 MiB"} <= set(lines(shown))
+    assert "pin_memory=True" in media.printed(shown)
+
+
+def test_a_sync_that_became_a_stall_does_not_read_as_a_plain_gain():
+    assert "but new stalls at 1 site" in verdict(pair([steady(1)], [], stalls=[stall()]))
+    both = result(run(steady(1), stalls=[stall()]), run(variant="after", stalls=[stall()]))
+    assert "stall" not in verdict(both)
+
+
+@pytest.mark.parametrize(
+    ("mark", "words"),
+    [
+        ("breaks_graph", "breaks the compiled graph"),
+        ("ran_eagerly", "ran eagerly"),
+        ("reads_invented", "reads an invented value"),
+    ],
+)
+def test_a_mark_on_a_site_shows_in_every_medium(mark, words):
+    for is_marked in (False, True):
+        shown = result(run(steady(1, **{mark: is_marked})))
+        for text in (media.printed(shown), media.markdown_page(shown).text, media.html_page(shown).text):
+            assert (words in text) == is_marked
+
+
+def modelled(step_us, without_us=(), busy_us=800, **fields):
+    modelling = Modelling(kernel_error=0.25, step_us=list(step_us), step_without_syncs_us=list(without_us))
+    times = Times(step_us=step_us[0], wall_us=1000, gpu_busy_us=busy_us)
+    known = {"environment": records.SIMULATED, "saving": Saving(per_step_us=1)}
+    return run(steady(1), modelling=modelling, times=times, **known | fields)
+
+
+@pytest.mark.parametrize(
+    ("shown", "words"),
+    [
+        (
+            result(modelled([100, 100, 100]), modelled([96, 98, 93], variant="after")),
+            "Modelled for A100, this change saves about 4% of a step (2% to 7%)",
+        ),
+        (
+            result(modelled([100, 100, 100]), modelled([104, 102, 107], variant="after")),
+            "this change costs about 4% of a step (2% to 7%).",
+        ),
+        (
+            result(modelled([100, 100, 100], [99.9, 99.9, 99.9], busy_us=990)),
+            "removing every sync saves too little to matter: the GPU is busy 99% of the time anyway.",
+        ),
+        (
+            result(modelled([100, 100, 100], [90, 91, 89], busy_us=100)),
+            "The GPU idles 90% of the time, so the model may be too small to tell: try --shapes-only",
+        ),
+        (
+            result(modelled([100, 100, 100], [90, 91, 89], busy_us=100, shapes_only=True)),
+            "too small to tell: give --step-ms.",
+        ),
+    ],
+)
+def test_one_sentence_says_what_a_fix_is_worth(shown, words):
+    assert any(words in line for line in lines(shown)[:4])
+
+
+def test_a_change_that_did_not_finish_is_given_no_worth():
+    shown = result(modelled([100] * 3), modelled([50] * 3, variant="after", partial=True))
+    assert "this change" not in media.printed(shown)
+
+
+def test_only_times_measured_in_pairs_reach_the_verdict():
+    def timed(**times):
+        return verdict(pair([steady(1)], [], source="cuda", times=Times(step_us=90, **times)))
+
+    ratio = Ratio(median=0.9, low=0.88, high=0.93, verdict="faster")
+    assert "faster (0.9× per step, 0.88 to 0.93; measured)" in timed(step_ratio=ratio)
+    assert "faster" not in timed()
+
+
+@pytest.mark.parametrize(("is_site", "heir"), [(True, "a b.py:3"), (False, "the queue")])
+def test_an_heir_is_code_only_if_it_is_a_site(is_site, heir):
+    saving = Saving(per_step_us=1, moves_to=heir, moves_to_site=is_site)
+    assert (heir in media.markdown_page(result(run(steady(1, saving=saving)))).prose) != is_site
