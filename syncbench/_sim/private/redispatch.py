@@ -23,7 +23,14 @@ class _GlobalsWithoutChecks(dict[str, Any]):
         self._module_globals = module_globals
 
     def __missing__(self, name: str) -> Any:
-        return self._module_globals[name]
+        value = self._module_globals[name]
+        # A private helper asks on its caller's behalf, as `_unique_impl` does for `unique`.
+        is_helper = name.startswith("_") and isinstance(value, FunctionType)
+        return _without_check(value) if is_helper and _has_check(value) else value
+
+
+def _has_check(function: FunctionType) -> bool:
+    return any(name in function.__globals__ and name in function.__code__.co_names for name in _CHECKS)
 
 
 @functools.cache
@@ -34,7 +41,7 @@ def _without_check(function: Any) -> Callable[..., Any]:
         return functools.partial(_unseen, function)
     if set(_CHECKS).isdisjoint(function.__code__.co_names) and function.__closure__:
         return _with_unchecked_closure(function)
-    if not any(name in function.__globals__ and name in function.__code__.co_names for name in _CHECKS):
+    if not _has_check(function):
         return functools.partial(_unseen, function)  # it asks in a way that cannot be switched off
     return _copy(function, _GlobalsWithoutChecks(function.__globals__), function.__closure__)
 
