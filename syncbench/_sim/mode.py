@@ -66,14 +66,19 @@ def run_inside(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[s
 
 
 @contextmanager
-def seen_again() -> Iterator[None]:
-    """Around the program's own code, where C++ calls it back from inside a call that we are handling."""
+def mode_on() -> Iterator[None]:
     is_off = gpu.is_on and MODE not in modes()
     if is_off:
         push_mode(MODE)
     try:
-        with functions_seen(), changed(ambient=None, requested=None, mixed=False):
-            yield
+        yield
     finally:
         if is_off:
             pop_mode()
+
+
+@contextmanager
+def seen_again() -> Iterator[None]:
+    """Around the program's own code, where C++ calls it back from inside a call that we are handling."""
+    with mode_on(), functions_seen(), changed(ambient=None, requested=None, mixed=False):
+        yield

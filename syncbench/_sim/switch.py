@@ -21,12 +21,14 @@ from syncbench._sim.operators import autocast
 from syncbench._sim.operators import routing as operator_routing
 from syncbench._sim.private.patching import Patches
 from syncbench._sim.standins import (
+    capabilities,
     cpp_boundary,
     distributed,
     graphs,
     implied_waits,
     libraries,
     storages,
+    subclasses,
     torch_cuda,
     unsupported,
     workarounds,
@@ -58,6 +60,8 @@ def switched_on(session: Session, release: Release) -> Iterator[None]:
             tracing,
             launching,
             numpy_views,
+            subclasses,
+            capabilities,
         ):
             part.install(patches)
         undo.enter_context(threads.following_new_threads())

@@ -44,6 +44,11 @@ def origin_of(node: Any) -> Origin | None:
     return origin
 
 
+def hide_waits(values: tuple[object, ...], first_number: int) -> None:
+    for origin in filter(None, map(origin_of, new_nodes(values, first_number))):
+        origin.hides_waits = True
+
+
 def backward_placement() -> int:
     """Where a tensor belongs that C++ makes from nothing, with no Python call to tell."""
     if (node := running_node()) is not None and (origin := origin_of(node)):

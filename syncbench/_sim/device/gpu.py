@@ -39,6 +39,8 @@ class Gpu:
         self._idle_session = Session()
         self.uses = 0
         """Grows whenever the program puts data or work on the device."""
+        self.is_initialized = False
+        """As with a real driver, this lasts until the process ends."""
         self._warned: set[str] = set()
         self.watches_streams = False
         """Whether the program has a second stream, so that each operator has to be watched."""
@@ -104,7 +106,13 @@ class Gpu:
                 "Cannot re-initialize CUDA in forked subprocess. "
                 "To use CUDA with multiprocessing, you must use the 'spawn' start method"
             )
+        self.initialize()
         return int(device)
+
+    def initialize(self) -> None:
+        """Programs ask `torch.cuda.is_initialized()` to learn whether a device has been chosen yet."""
+        if self.is_on and not self.is_initialized:
+            torch.cuda.init()
 
     def launch(self, name: str, **size: Any) -> None:
         if self.session.wants_launches and not self.is_capturing():

@@ -18,6 +18,14 @@ HOST = -1
 """A placement is this or the index of a device, as `Tensor.get_device` has it."""
 
 
+class _Layouts:
+    has_sparse = False
+    """Whether a sparse tensor has ever been on a device."""
+
+
+layouts = _Layouts()
+
+
 def placement_of(tensor: Tensor) -> int:
     try:
         placement: int = getattr(storage_of(tensor), "_syncbench_device", HOST)
@@ -54,6 +62,7 @@ def place(value: object, device: int) -> None:
         try:
             place_storage(storage_of(value), device)
         except RuntimeError:
+            layouts.has_sparse |= device != HOST and value.layout is not torch.strided
             place(parts_of(value), device)
     elif isinstance(value, (list, tuple)):
         for item in value:

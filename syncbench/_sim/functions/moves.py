@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from syncbench._sim.device.call_context import changed
 from syncbench._sim.device.placement import as_device, placement_of
 from syncbench._sim.functions.calls import Function, send_gradient_back
 from syncbench._sim.mode import run_inside
@@ -34,7 +35,8 @@ def move(
     if is_wrapper_subclass(tensor):
         # The subclass moves the tensors that it holds, so it must hear the real destination.
         options["device"] = as_device(destination)
-        result: Tensor = run_inside(torch.ops.aten._to_copy.default, (tensor,), options)
+        with changed(requested=destination):
+            result: Tensor = run_inside(torch.ops.aten._to_copy.default, (tensor,), options)
     else:
         result = _convert((tensor,), {**options, "device": _CPU, "copy": True}, destination)
     send_gradient_back(result, source)

@@ -8,17 +8,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from syncbench._sim.device import forward_lines
 from syncbench._sim.device.call_context import changed, thread
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST
 from syncbench._sim.functions import attention, constructors, subscripts, tensor_methods
 from syncbench._sim.functions.calls import Function, apply_rules, survey
 from syncbench._sim.mode import MODE, Handler, run_inside
-from syncbench._sim.private.internals import Operator, TensorBase, is_factory, is_only_mode, running_node
+from syncbench._sim.private.internals import (
+    Operator,
+    TensorBase,
+    is_factory,
+    is_only_mode,
+    next_node_number,
+    running_node,
+)
 from syncbench._sim.private.patching import Patches
 from syncbench._sim.private.redispatch import past_the_mode
 from syncbench._sim.rules import lookup
-from syncbench._sim.rules.forms import Call, Rule
+from syncbench._sim.rules.forms import Call, Hides, Rule
 
 _MAKES_NOTHING = """
     __hash__ __len__ _set_grad_enabled data_ptr detach dim element_size expand is_complex is_contiguous
@@ -94,8 +102,12 @@ def _run_with_rules(
     if placement == HOST and (device := kwargs.get("device")) is not None:
         placement = gpu.placement_named(device)
     hides = placement != HOST and apply_rules(rules, name, Call(args, kwargs, {}))
+    first_node = next_node_number()
     with changed(hidden=hides or thread.call.hidden):
-        return handler(args, kwargs)
+        result = handler(args, kwargs)
+    if hides and any(isinstance(rule, Hides) and rule.with_backward for rule in rules):
+        forward_lines.hide_waits((result,), first_node)
+    return result
 
 
 def _handle_python_function(function: Any, tensors: Iterable[object], *args: Any, **kwargs: Any) -> Any:

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from syncbench._sim.device import forward_lines, generators
+from syncbench._sim.device import forward_lines, generators, process_groups
 from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.gpu import gpu, refuse
 from syncbench._sim.device.placement import (
     HOST,
     as_device,
+    layouts,
     pin,
     place,
     placement_of,
@@ -26,7 +27,7 @@ from syncbench._sim.private.device_checks import refuses_host_scalars
 from syncbench._sim.private.dispatcher import KERNELS
 from syncbench._sim.private.internals import Operator, storage_of
 from syncbench._sim.rules import lookup
-from syncbench._sim.rules.forms import Call, Computes, Lacks, Mixes, ReturnsOnHost
+from syncbench._sim.rules.forms import Call, Computes, Lacks, Mixes, ReturnsOnHost, WaitsIfSparse
 
 Args = Sequence[Any]
 Kwargs = dict[str, Any]
@@ -68,7 +69,8 @@ class Kernel:
         # Kept apart from the other rules, so that matrix products can still take the short way.
         self.lacking = {dtype for rule in rules if isinstance(rule, Lacks) for dtype in rule.dtypes}
         self.unusual_types = self.lacking.union(precision.HALF_TYPES if self.is_slow_in_half else ())
-        self.rules = [rule for rule in rules if not isinstance(rule, Lacks)]
+        self.rules = [rule for rule in rules if not isinstance(rule, (Lacks, WaitsIfSparse))]
+        self.sparse_rules = [rule for rule in rules if isinstance(rule, WaitsIfSparse)]
         self.may_mix = {
             name for rule in self.rules if isinstance(rule, Mixes) for name in rule.parameters.split()
         }
@@ -94,6 +96,8 @@ class Kernel:
             return self._run_on_host(args, kwargs)
         gpu.uses += 1
         context = thread.call
+        if self.sparse_rules and layouts.has_sparse:
+            lookup.apply(self.sparse_rules, self.qualified_name, self.call(args, kwargs))
         hides = bool(self.rules) and lookup.apply(self.rules, self.qualified_name, self.call(args, kwargs))
         # CUDA too falls back to a loop when the tensors of a foreach operator are not all in one place.
         if (self.is_open or (self.is_foreach and context.mixed)) and _are_plain(args):
@@ -122,7 +126,7 @@ class Kernel:
         try:
             placement = storage_placement(storage_of(args[0]))
             if not (placement == HOST or thread.call.mixed or gpu.session.wants_launches) and not (
-                self.unusual_types and args[0].dtype in self.unusual_types
+                self.unusual_types and (args[0].dtype in self.unusual_types or layouts.has_sparse)
             ):
                 result = self.run_sealed(*args, **kwargs)
                 gpu.uses += 1
@@ -251,7 +255,8 @@ class Foreign(Kernel):
     def __init__(self, operator: Operator) -> None:
         super().__init__(operator)
         name = operator.name()
-        self.rules, self.host_results, self.may_mix = [], [], set(self.parameters)
+        self.rules = lookup.for_foreign_operator(self.qualified_name)
+        self.host_results, self.stand_ins, self.may_mix = [], [], set(self.parameters)
         is_python = dispatcher.has_python_kernel(name, "CUDA")
         kernel = dispatcher.kernel_past_function_modes(operator, "CUDA" if is_python else "CPU")
         self._is_unseen = dispatcher.has_kernel(name, "CUDA") and not is_python
@@ -262,12 +267,17 @@ class Foreign(Kernel):
     def run_looking_inside(self, placement: int, hides: bool, args: Args, kwargs: Kwargs) -> Any:
         if self._cannot_run:
             refuse(f"the custom CUDA operator {self.qualified_name}", _REGISTER_KERNEL)
-        if self._is_unseen:
+        if self._is_unseen and not self.rules:
             gpu.caution(
                 f"{self.qualified_name} ran its CPU kernel: syncs in its CUDA kernel are not counted."
             )
         with seen_again():
             return super().run_looking_inside(placement, hides, args, kwargs)
+
+    def _run_on_host(self, args: Args, kwargs: Kwargs) -> Any:
+        if self.qualified_name.startswith("_c10d_functional") and "group_name" in self.parameters:
+            process_groups.refuse_host_tensors(self.call(args, kwargs)["group_name"], args)
+        return super()._run_on_host(args, kwargs)
 
 
 def first_device(values: Args) -> int | None:

@@ -4,7 +4,18 @@ An operator that all devices build from other operators needs no entry, since th
 Entries are for waits inside CUDA's own kernels, and for shared code that asks which device it is on.
 """
 
-from syncbench._sim.rules import dtypes, indexing, layers, linalg, scalars, shapes, sparse, statistics
+from syncbench._sim.rules import (
+    cuda_only,
+    dtypes,
+    indexing,
+    layers,
+    linalg,
+    scalars,
+    shapes,
+    sparse,
+    statistics,
+    torchvision,
+)
 from syncbench._sim.rules.forms import Rule
 
 RULES: tuple[Rule, ...] = (
@@ -16,4 +27,6 @@ RULES: tuple[Rule, ...] = (
     *layers.RULES,
     *sparse.RULES,
     *dtypes.RULES,
+    *cuda_only.RULES,
+    *torchvision.RULES,
 )

@@ -3,6 +3,7 @@
 Each entry names its targets in one string, separated by spaces:
 
     nonzero  index.Tensor  abs.default    an ATen operator, with all its overloads or just one
+    torchvision::nms                      another library's operator
     torch.Tensor.__setitem__              a function, as the program calls it
     ProdBackward0                         a node of the backward pass
 
@@ -62,12 +63,19 @@ class Waits(Rule):
 
 
 @dataclass(frozen=True)
+class WaitsIfSparse(Waits):
+    """For matrix products, which must not be slowed by a rule until the program has a sparse tensor."""
+
+
+@dataclass(frozen=True)
 class Hides(Rule):
     """The CPU takes another branch than CUDA, so the waits of the operators that it calls do not count."""
 
     _: KW_ONLY
     why: str
     when: Callable[[Call], object] = always
+    with_backward: bool = False
+    """Of a function: nor do those of the backward nodes that it makes."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from syncbench._sim.rules.forms import (
 )
 
 _MEAN = 1
+_LONGEST_CUDNN_TARGET = 255
 
 
 def _ctc_downloads(call: Call) -> int:
@@ -32,7 +33,32 @@ def _ctc_uploads(call: Call) -> int:
     return on_host(call["targets"]) + bool(call["reduction"] == _MEAN)
 
 
+def _ctc_runs_in_cudnn(call: Call) -> bool:
+    names = ("log_probs", "targets", "input_lengths", "target_lengths")
+    log_probs, targets, *lengths = (call.at(position, name) for position, name in enumerate(names))
+    if any(map(on_device, (targets, *lengths))) or not torch.backends.cudnn.enabled or call.at(4, "blank", 0):
+        return False
+    if (log_probs.dtype, log_probs.dim(), targets.dtype, targets.dim()) != (torch.float32, 3, torch.int32, 1):
+        return False
+    return all(
+        length == len(log_probs) and target_length <= min(length, _LONGEST_CUDNN_TARGET)
+        for length, target_length in zip(*lengths, strict=False)
+    )
+
+
 RULES: tuple[Rule, ...] = (
+    Hides(
+        "torch.ctc_loss",
+        when=_ctc_runs_in_cudnn,
+        with_backward=True,
+        why="cuDNN takes targets and lengths from the host, and gives the gradient with the loss.",
+    ),
+    Waits(
+        "torch.ctc_loss",
+        "upload",
+        when=lambda call: call.at(5, "reduction", _MEAN) == _MEAN and _ctc_runs_in_cudnn(call),
+        why="The mean needs the targets' lengths.",
+    ),
     Waits("ctc_loss", "download", times=_ctc_downloads, why="The host needs the lengths, and the targets."),
     Waits(
         "ctc_loss",

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from syncbench._releases import Releases
 from syncbench._sim.rules.forms import Call, Computes, Hides, Rule, Waits
 
 _LU = "linalg_lu_factor_ex linalg_lu linalg_inv_ex _linalg_solve_ex _linalg_det _linalg_slogdet"
@@ -52,14 +53,6 @@ def _matrix_exp_waits(call: Call) -> int:
     return _WAITS_BY_POLYNOMIAL[bisect.bisect_left(limits, float(matrices.abs().sum(-2).max()))]
 
 
-def _product_in_fp32(call: Call) -> torch.Tensor:
-    *addend, left, right = (value.float() for value in call.args if isinstance(value, torch.Tensor))
-    product: torch.Tensor = left @ right
-    if addend:
-        product = call["beta"] * addend[0] + call["alpha"] * product
-    return product.to(call["out_dtype"])
-
-
 def _svd_with_any_driver(call: Call) -> Any:
     return torch.ops.aten._linalg_svd(call["A"], call["full_matrices"], call["compute_uv"])
 
@@ -95,11 +88,6 @@ RULES: tuple[Rule, ...] = (
         when=lambda call: call["driver"] is not None,
         why="Only CUDA has a choice of drivers.",
     ),
-    Computes(
-        "mm.dtype bmm.dtype addmm.dtype baddbmm.dtype",
-        by=_product_in_fp32,
-        why="Only CUDA has a choice of the result's type.",
-    ),
     Waits("linalg_eig", "error_check", why="The input must be finite."),
     Waits(
         "linalg_eig _linalg_eigvals linalg_eigvals.out",
@@ -112,12 +100,21 @@ RULES: tuple[Rule, ...] = (
         "explicit",
         when=_has_matrices,
         times=_magma_lu_waits,
+        releases=Releases(until="2.14"),
         why="MAGMA has a queue of its own, which is fenced as it is made, used and freed.",
+    ),
+    Waits(
+        "_cholesky_solve_helper cholesky_inverse",
+        "explicit",
+        when=lambda call: _has_matrices(call) and _batch_size(_matrices(call)) > 1,
+        releases=Releases(until="2.11"),
+        why="MAGMA takes a batch, and its queue is fenced.",
     ),
     Waits(
         "linalg_ldl_factor_ex",
         "explicit",
         when=lambda call: _has_matrices(call) and call["hermitian"] and _matrices(call).is_complex(),
+        releases=Releases(until="2.14"),
         times=lambda call: 5 * _batch_size(_matrices(call)) + 2,
         why="MAGMA factors each matrix partly on the host, and its pivots and status are uploaded.",
     ),

@@ -31,6 +31,10 @@ def for_operators() -> dict[str, list[Rule]]:
     return dict(rules)
 
 
+def for_foreign_operator(qualified_name: str) -> list[Rule]:
+    return _by_target().get(qualified_name, [])
+
+
 @functools.cache
 def for_functions() -> dict[object, list[Rule]]:
     rules: dict[object, list[Rule]] = defaultdict(list)

@@ -2,6 +2,7 @@
 
 import torch
 
+from syncbench._releases import Releases
 from syncbench._sim.rules.forms import Call, Hides, Rule, Waits
 
 
@@ -64,6 +65,7 @@ RULES: tuple[Rule, ...] = (
         "isin.Tensor_Tensor isin.Tensor_Tensor_out",
         "upload",
         when=_sorts_to_search,
+        releases=Releases(until="2.14"),
         why="One entry of the sorted matches is set from the host.",
     ),
     Waits(

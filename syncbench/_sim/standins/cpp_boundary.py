@@ -9,12 +9,11 @@ from torch.jit._builtins import _register_builtin
 
 from syncbench._sim.device.call_context import changed
 from syncbench._sim.device.gpu import gpu
-from syncbench._sim.device.placement import HOST, as_device, place_wrapper, placement_of, tensors_in
+from syncbench._sim.device.placement import HOST, as_device, placement_of, tensors_in
 from syncbench._sim.functions.calls import Function, survey
 from syncbench._sim.mode import MODE, seen_again
 from syncbench._sim.private.internals import (
     ENGINE_ENTRY,
-    TensorBase,
     editing_modes,
     functions_unseen,
     is_only_mode,
@@ -82,17 +81,6 @@ def _group_tensors(
     return groups
 
 
-def _make_wrapper_subclass(*args: Any, **kwargs: Any) -> Any:
-    device = kwargs.get("device")
-    placement = HOST if device is None else gpu.placement_named(device)
-    if placement == HOST:
-        return TensorBase._make_wrapper_subclass(*args, **kwargs)
-    with functions_unseen():
-        wrapper = TensorBase._make_wrapper_subclass(*args, **{**kwargs, "device": "cpu"})
-        place_wrapper(wrapper, placement)
-    return wrapper
-
-
 def _run_script(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """TorchScript is C++ throughout, like one large composite operator."""
     if MODE not in modes():
@@ -128,5 +116,4 @@ def install(patches: Patches) -> None:
     patches.wrap(torch._C, "_group_tensors_by_device_and_dtype", _group_tensors)
     patches.wrap(torch.ScriptFunction, "__call__", _run_script)
     patches.wrap(torch.ScriptMethod, "__call__", _run_script)
-    patches.set(Tensor, _make_wrapper_subclass=staticmethod(_make_wrapper_subclass))
     patches.set(torch.overrides, has_torch_function=_has_torch_function)

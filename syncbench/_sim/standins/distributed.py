@@ -11,7 +11,8 @@ import torch.distributed as dist
 
 from syncbench._sim.device.call_context import changed
 from syncbench._sim.device.gpu import gpu
-from syncbench._sim.device.placement import HOST, on_host, tensors_in
+from syncbench._sim.device.placement import HOST
+from syncbench._sim.device.process_groups import nccl_only, refuse_host_tensors
 from syncbench._sim.functions.calls import survey
 from syncbench._sim.private.dispatcher import KERNELS
 from syncbench._sim.private.internals import functions_unseen
@@ -22,7 +23,6 @@ _COLLECTIVES = """
     alltoall_base broadcast gather recv reduce reduce_scatter reduce_scatter_single scatter send
 """
 _NCCL_VERSION = 2 << 32 | 27 << 16
-_nccl_only: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -42,25 +42,24 @@ def _new_group(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if device:
             group.bound_device_id = device
         if "cpu" not in by_device:
-            _nccl_only.add(group)
+            nccl_only.add(group)
     return group, store
 
 
 def _device_types(original: Any, group: Any) -> Any:
     """Collectives of Python objects ask this, and under NCCL send their bytes by way of the device."""
-    return [torch.device("cuda")] if group in _nccl_only else original.__get__(group)
+    return [torch.device("cuda")] if group in nccl_only else original.__get__(group)
 
 
 def _collective(run: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
     with functions_unseen():
-        if group in _nccl_only and any(map(on_host, tensors_in((*args, *kwargs.values())))):
-            raise RuntimeError("No backend type associated with device type cpu")
+        refuse_host_tensors(group, (*args, *kwargs.values()))
     return run(group, *args, **kwargs)
 
 
 def _barrier(run: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
     work = run(group, *args, **kwargs)
-    if group in _nccl_only:  # NCCL runs on the device, so only a wait for the stream holds the host back
+    if group in nccl_only:  # NCCL runs on the device, so only a wait for the stream holds the host back
         gpu.wait("explicit", "c10d::barrier")
     return work
 

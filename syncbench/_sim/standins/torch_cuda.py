@@ -69,12 +69,22 @@ def _generator_count() -> int:
 def _exchange_device(index: int) -> int:
     if index < 0:
         return -1
+    gpu.initialize()
     previous, gpu.selection.device = gpu.selection.device, index
     return previous
 
 
 def _set_device(index: int) -> None:
     _exchange_device(index)
+
+
+def _current_device() -> int:
+    gpu.initialize()
+    return gpu.selection.device
+
+
+def _notice_initialization() -> None:
+    gpu.is_initialized = True
 
 
 def _current_stream(index: int) -> tuple[int, int, int]:
@@ -122,6 +132,7 @@ _WITHOUT_EFFECT = """
     _host_emptyCache
 """
 _C_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "_cuda_init": _notice_initialization,
     "_cuda_getDeviceCount": _device_count,
     "_cuda_getDevice": lambda: gpu.selection.device,
     "_cuda_setDevice": _set_device,
@@ -147,14 +158,14 @@ _C_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_WITHOUT_EFFECT.split(), _nothing),
     "_accelerator_getAccelerator": lambda: torch.device("cuda"),
     "_get_accelerator": lambda *args: torch.device("cuda"),
-    "_accelerator_getDeviceIndex": lambda: gpu.selection.device,
+    "_accelerator_getDeviceIndex": _current_device,
     "_accelerator_setDeviceIndex": _set_device,
     "_accelerator_exchangeDevice": _exchange_device,
     "_accelerator_maybeExchangeDevice": _exchange_device,
     "_accelerator_getStream": lambda index: torch.cuda.current_stream(index),
     "_accelerator_setStream": lambda stream: torch.cuda.set_stream(stream),
     "_accelerator_synchronizeDevice": lambda index: gpu.synchronize(),
-    "_accelerator_isAllocatorInitialized": _returning(True),
+    "_accelerator_isAllocatorInitialized": lambda: gpu.is_initialized,
     "_accelerator_getDeviceStats": memory.statistics,
     "_accelerator_getMemoryInfo": memory.free_and_total,
     "_accelerator_resetPeakStats": memory.reset_peak,
@@ -175,6 +186,7 @@ _NVTX = SimpleNamespace(
 
 def install(patches: Patches, gpu_name: str | None) -> None:
     def properties(device: Any = None) -> _Properties:
+        gpu.initialize()
         index = torch.cuda._utils._get_device_index(device, optional=True)
         return _Properties(f"Simulated {gpu_name or 'GPU'}", uuid.UUID(int=index))
 
@@ -183,9 +195,11 @@ def install(patches: Patches, gpu_name: str | None) -> None:
         patches.set(real, __new__=_making(stand_in))  # for those who imported the class by name
     patches.set(
         torch.cuda,
-        _initialized=True,
+        # torch's own lazy start runs, apart from what it had queued for a real driver.
+        _initialized=gpu.is_initialized,
+        _queued_calls=[],
+        _lazy_seed_tracker=type(torch.cuda._lazy_seed_tracker)(),
         _is_in_bad_fork=lambda: gpu.is_in_bad_fork,
-        _lazy_init=_nothing,
         _exchange_device=_exchange_device,
         _maybe_exchange_device=functools.partial(_exchange_device),  # Dynamo wants two objects
         _cached_device_count=None,

@@ -12,6 +12,11 @@ import syncbench
 from syncbench._releases import Release
 from syncbench._selfcheck import probes
 
+SPARSE = """
+coo = (host_x * host_mask).to_sparse().cuda()
+loose = torch.sparse_coo_tensor(host_index.repeat(2, 1), host_v[:3], (4, 5)).cuda()
+csr = (host_x * host_mask).to_sparse_csr().cuda()
+"""
 # Thrust and MAGMA wait without a warning from debug mode, so selfcheck cannot use these.
 UNWARNED = """
     x.unique(dim=0)
@@ -27,6 +32,18 @@ UNWARNED = """
     torch.linalg.ldl_solve(square, labels.int() * 0 + 1, x)
     torch.sparse_coo_tensor(index.repeat(2, 1), v[:3], (4, 5)).coalesce()
     x.to_sparse(1)
+    torch.sparse.mm(coo, x.t())
+    loose @ x.t()
+    square @ coo
+    torch.sparse.addmm(square, loose, x.t())
+    torch.sparse.mm(coo, leaf.t()).sum().backward()
+    coo @ v
+    csr @ x.t()
+    square @ csr
+    (csr @ leaf.t()).sum().backward()
+    torch.sparse.mm(coo, coo.t())
+    torch.bmm(torch.stack([coo, coo]), torch.stack([x.t(), x.t()]))
+    torch.hspmm(coo, x.t())
 """
 if Release.of(torch.__version__) <= (2, 14):  # later ones loop until a kernel reports progress
     UNWARNED += "torch.linalg.ldl_factor_ex(square.cfloat().repeat(2, 1, 1), hermitian=True)"
@@ -59,14 +76,16 @@ def outcome(probe, scalar, count):
 
 def statements():
     lines = map(str.strip, UNWARNED.strip().splitlines())
-    unwarned = {line: [outcome(probes.statement_probe("", line), n, count) for n in (0, 1)] for line in lines}
+    unwarned = {
+        line: [outcome(probes.statement_probe("", line, SPARSE), n, count) for n in (0, 1)] for line in lines
+    }
     with syncbench.backend("cuda"):
         shipped = {
             probe.label: [outcome(probe, scalar, count_with_backend) for scalar in (0, 1)]
             for probe in probes.statements()
             if probe.group != "values"
         }
-    return {"shipped": shipped, "unwarned": unwarned}
+    return {"shipped": shipped, "unwarned": unwarned, "given": SPARSE}
 
 
 def programs(number):

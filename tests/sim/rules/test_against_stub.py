@@ -31,7 +31,9 @@ def test_statements():
     seen = on_stub("statements")
     with syncbench.backend("sim"):
         predicted = {probe.label: outcome_of(probe) for probe in probes.statements()}
-        predicted |= {line: outcome_of(probes.statement_probe("", line)) for line in seen["unwarned"]}
+        predicted |= {
+            line: outcome_of(probes.statement_probe("", line, seen["given"])) for line in seen["unwarned"]
+        }
     readings = seen["shipped"] | seen["unwarned"]
     assert len(readings) > 800
     assert not {

@@ -101,3 +101,28 @@ def test_integers_can_be_counted_as_on_cuda(sim):
 def test_sparse_tensors_come_with_a_caution(sim):
     torch.ones(2, device="cuda").to_sparse()
     assert any("sparse" in note for note in sim.session.notes)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reduction", "syncs"),
+    [(torch.int32, "mean", 1), (torch.int32, "sum", 0), (torch.int64, "mean", 8)],
+)
+def test_ctc_loss_goes_to_cudnn_with_int32_targets_on_the_host(sim, dtype, reduction, syncs):
+    scores = torch.randn(6, 2, 4, device="cuda", requires_grad=True)
+    targets = torch.tensor([1, 2, 3, 1], dtype=dtype)
+    with syncbench.watch() as recording:
+        torch.nn.functional.ctc_loss(
+            scores.log_softmax(2), targets, (6, 6), (2, 2), reduction=reduction
+        ).backward()
+    assert len(recording.syncs) == syncs
+
+
+def test_torchvisions_operators_have_rules(sim):
+    ops = pytest.importorskip("torchvision.ops")
+    boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3]], device="cuda")
+    with syncbench.watch() as recording:
+        kept = ops.nms(boxes, boxes[:, 3], 0.5)
+        ops.roi_align(torch.ones(1, 1, 8, 8, device="cuda"), [boxes], 2)
+    assert [sync.op for sync in recording.syncs] == ["torchvision::nms"]
+    assert (kept.is_cuda, kept.tolist()) == (True, [0])
+    assert not any("CPU kernel" in note for note in sim.session.notes)

@@ -1,0 +1,1 @@
+"""The arithmetic of operators that have only a CUDA kernel. `rules.cuda_only` says which serves which."""
