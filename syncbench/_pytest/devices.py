@@ -2,14 +2,19 @@
 
 import inspect
 from collections.abc import Generator
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
 
 import pytest
 
 from syncbench._capture import backends
 from syncbench._capture.backends import Backend
 from syncbench._errors import UsageError
+
+
+class Uses(NamedTuple):
+    device: int
+    host: int
 
 
 class Devices:
@@ -19,10 +24,18 @@ class Devices:
         self._for_test = ExitStack()
         self._for_fixtures: dict[pytest.FixtureDef[Any], ExitStack] = {}
         self._uses_before_set_up = 0
+        self._shared: set[tuple[str, object]] = set()
+        """The fixtures that tests which need a backend take, by name, and each node that may keep one."""
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        for item in filter(_needs_backend, session.items):
+            if not item.get_closest_marker("skip"):
+                names = getattr(item, "fixturenames", ())
+                self._shared.update((name, node) for name in names for node in item.listchain()[:-1])
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Runs after skip marks are read, and before any fixture is made."""
-        if item.get_closest_marker("max_syncs") or "sync_benchmark" in getattr(item, "fixturenames", ()):
+        if _needs_backend(item):
             try:
                 backend = self._for_test.enter_context(backends.running("auto"))
             except UsageError as error:
@@ -35,16 +48,22 @@ class Devices:
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
         """A fixture that puts something on the device keeps the backend on for as long as it lives."""
-        backend = backends.active()
-        if backend is None:
-            return (yield)
-        uses = backend.device_uses()
-        value = yield
-        if backend is backends.active() and backend.device_uses() > uses:
-            self._for_fixtures.setdefault(fixturedef, ExitStack()).enter_context(backends.running("auto"))
-        return value
+        with ExitStack() as stay:
+            if (fixturedef.argname, request.node) in self._shared:  # whichever test asks for it first
+                with suppress(UsageError):  # the test that needs the backend will say why
+                    stay.enter_context(backends.running("auto"))
+            backend = backends.active()
+            if backend is None:
+                return (yield)
+            uses = backend.device_uses()
+            value = yield
+            if backend is backends.active() and (backend.device_uses() > uses or _names_the_device(value)):
+                self._for_fixtures.setdefault(fixturedef, ExitStack()).enter_context(backends.running("auto"))
+            return value
 
     def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
         if stay := self._for_fixtures.pop(fixturedef, None):
@@ -53,16 +72,36 @@ class Devices:
     def pytest_unconfigure(self) -> None:
         self._for_test.close()  # Ctrl-C skips a test's teardown
 
-    def require_use(self, item: pytest.Item, backend: Backend, uses_before_body: int) -> None:
-        """Fail a test that did not use the device: code that ran on the CPU cannot sync."""
+    def require_use(self, item: pytest.Item, backend: Backend, before_body: Uses) -> None:
+        """Fail a test whose body did not use the device: code that ran on the CPU cannot sync."""
+        uses = before_body.device
         if backend.name == "cuda":  # work in place leaves no mark on a real GPU, so all set-up counts too
             uses, fixtures = self._uses_before_set_up, getattr(item, "fixturenames", ())
-        else:  # here only views leave none, and they need a tensor that the test was handed
+        else:  # here only views leave none: of a tensor that the test was handed, with no work on the CPU
             function = getattr(item, "function", None)
-            uses, fixtures = uses_before_body, inspect.signature(function).parameters if function else ()
+            did_nothing = uses_of(backend).host == before_body.host
+            fixtures = inspect.signature(function).parameters if function and did_nothing else ()
         has_tensors = any(fixture.argname in fixtures for fixture in self._for_fixtures)
         if backend.device_uses() == uses and not has_tensors:
             advice = "If it chooses its device at import time, run pytest with --syncbench-backend=auto."
             pytest.fail(
                 f"The test never used the device, so it could not have synced. {advice}", pytrace=False
             )
+
+
+def _needs_backend(item: pytest.Item) -> bool:
+    return bool(item.get_closest_marker("max_syncs")) or "sync_benchmark" in getattr(item, "fixturenames", ())
+
+
+def _names_the_device(value: object) -> bool:
+    import torch
+
+    return isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda"
+
+
+def uses_of(backend: Backend) -> Uses:
+    if backend.name == "cuda":
+        return Uses(backend.device_uses(), host=0)
+    from syncbench._sim.device.gpu import gpu
+
+    return Uses(backend.device_uses(), gpu.host_uses)

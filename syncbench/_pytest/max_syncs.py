@@ -9,7 +9,7 @@ import pytest
 
 from syncbench._capture import backends
 from syncbench._events import EarlyRead, Event, Location, Sync, Wait
-from syncbench._pytest.devices import Devices
+from syncbench._pytest.devices import Devices, uses_of
 from syncbench._session.patches import patched
 from syncbench._text.escape import terminal_line
 from syncbench._text.races import sentence
@@ -46,11 +46,11 @@ class MaxSyncs:
                 races.append(event)
 
         backend = backends.required("max_syncs")
-        uses = backend.device_uses()
+        before = uses_of(backend)
         with backend.session.listening(keep):
             yield
         if not (syncs or races):
-            self._devices.require_use(item, backend, uses)
+            self._devices.require_use(item, backend, before)
         if lines := [*_excess(syncs, limit, backend.name), *dict.fromkeys(map(_race, races))]:
             pytest.fail("\n".join(map(terminal_line, lines)), pytrace=False)
 

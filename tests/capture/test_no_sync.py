@@ -1,6 +1,7 @@
 """`no_sync()` and `allow()`."""
 
 import asyncio
+import contextlib
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,6 +104,77 @@ def test_a_decorated_generator_is_guarded_while_it_runs_and_only_then(x):
         yield is_forbidden(x)
 
     assert [(inside, is_forbidden(x)) for inside in batches()] == [(True, False)] * 2
+
+
+def test_a_block_around_a_yield_leaves_the_consumer_alone(x):
+    def batches():
+        with syncbench.allow("uploaded"):
+            yield is_forbidden(x)
+            with syncbench.no_sync():
+                yield is_forbidden(x)
+            yield syncbench.no_sync()(is_forbidden)(x)
+
+    with syncbench.no_sync():
+        assert [(inside, is_forbidden(x)) for inside in batches()] == [
+            (False, True),
+            (True, True),
+            (True, True),
+        ]
+    started = batches()
+    next(started), next(started)
+    assert not is_forbidden(x)
+
+
+@contextlib.contextmanager
+def logging():
+    with syncbench.allow("logging"):
+        yield
+
+
+@contextlib.contextmanager
+def delegated():
+    yield from logging.__wrapped__()
+
+
+@pytest.mark.parametrize("manager", [logging, delegated])
+def test_a_context_manager_passes_its_block_on_to_its_user_and_no_further(x, manager):
+    def batches():
+        with manager():
+            yield is_forbidden(x)
+
+    with syncbench.no_sync():
+        with manager():
+            assert not is_forbidden(x)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(manager())
+            assert not is_forbidden(x)
+        assert [(inside, is_forbidden(x)) for inside in batches()] == [(False, True)]
+
+
+@pytest.fixture
+def guarded(x):
+    with syncbench.no_sync():
+        yield
+
+
+def test_a_fixtures_block_holds_for_its_test(x, guarded):
+    assert is_forbidden(x)
+
+
+def test_allow_around_an_await_leaves_other_tasks_alone(x):
+    async def log():
+        with syncbench.allow("logging"):
+            await asyncio.sleep(0.01)
+            return is_forbidden(x)
+
+    async def train():
+        return is_forbidden(x)
+
+    async def both():
+        with syncbench.no_sync():
+            return await asyncio.gather(log(), train())
+
+    assert asyncio.run(both()) == [False, True]
 
 
 def test_a_decorated_coroutine_is_guarded(x):

@@ -49,6 +49,13 @@ def survivors(folder):
     return [pid for pid in pids if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"]
 
 
+def assert_none_survives(folder):
+    deadline = time.monotonic() + 30
+    while survivors(folder) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert survivors(folder) == []
+
+
 def default_signals():
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background job inherits it ignored
 
@@ -67,6 +74,15 @@ def test_a_signal_arrives_once_and_the_partial_result_is_kept(tmp_path, number, 
     assert (ours.returncode, run.partial, run.syncs) == (3, True, syncs)
     assert (tmp_path / "signals").read_text().split() == [number.name]
     assert survivors(tmp_path) == []
+
+
+def test_sigkill_to_our_group_takes_the_program_along(tmp_path):
+    command = [*PROFILE, "--", "sh", "-c", "sleep 600 & echo $$ $! > draft; mv draft pids; wait"]
+    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as ours:
+        wait_for(tmp_path / "pids")
+        time.sleep(0.5)  # the watchdog starts just after the program
+        os.killpg(ours.pid, signal.SIGKILL)
+    assert_none_survives(tmp_path)
 
 
 def test_on_a_terminal_the_program_reads_it_and_gets_ctrl_c_once(tmp_path):
@@ -102,7 +118,4 @@ def test_a_failing_program_takes_its_orphans_along(tmp_path, script, failure):
         ["sh", "-c", f"sleep 600 & echo $! > pids; {script}"], RunOptions(backend="sim"), cwd=tmp_path
     )
     assert (run.partial, run.failure) == (True, failure)
-    deadline = time.monotonic() + 30
-    while survivors(tmp_path) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert survivors(tmp_path) == []
+    assert_none_survives(tmp_path)

@@ -149,7 +149,27 @@ CHOOSES_AT_IMPORT = {
             pytest.skip("not today")
     """,
 }
-FILES = {"test_suite.py": SUITE, **CHOOSES_AT_IMPORT}
+ORDER = """
+    import pytest, torch
+
+    DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+    @pytest.fixture(scope="module")
+    def weights():
+        return torch.ones(3, device="cuda" if torch.cuda.is_available() else "cpu")
+
+    def test_unmarked_comes_first(weights):
+        weights * 2
+
+    @pytest.mark.max_syncs(0)
+    def test_marked_comes_second(weights):
+        weights * 2
+
+    @pytest.mark.max_syncs(0)
+    def test_on_the_cpu_beside_a_fixture(weights):
+        torch.ones(3, device=DEVICE).sum().item()
+"""
+FILES = {"test_suite.py": SUITE, "test_order.py": ORDER, **CHOOSES_AT_IMPORT}
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 PASS_EVERYWHERE = (
     "test_fixtures_are_not_counted",
@@ -158,6 +178,8 @@ PASS_EVERYWHERE = (
     "test_only_views",
     "test_set_up_is_not_counted",
     "test_first_user",
+    "test_unmarked_comes_first",
+    "test_marked_comes_second",
     "test_unmarked_user",
     "test_torch_is_as_it_was",
 )
@@ -188,6 +210,7 @@ def test_with_no_configuration(tmp_path):
     assert done.outcomes["test_over_the_limit"].startswith("2 syncs (predicted by sim), but max_syncs is 1")
     assert "reads the non_blocking download" in done.outcomes["test_race"]
     assert "never used the device" in done.outcomes["test_on_the_cpu"]
+    assert "never used the device" in done.outcomes["test_on_the_cpu_beside_a_fixture"]
     assert "--syncbench-backend" in done.outcomes["test_chosen_device"]
     assert skipped_list(done) == [
         "test_device.py::test_skips_itself - Skipped: not today",
