@@ -41,6 +41,8 @@ class Gpu:
         """Grows whenever the program puts data or work on the device."""
         self.is_initialized = False
         """As with a real driver, this lasts until the process ends."""
+        self.host_uses = 0
+        """Grows with each operator that runs on the CPU."""
         self._warned: set[str] = set()
         self.watches_streams = False
         """Whether the program has a second stream, so that each operator has to be watched."""

@@ -168,6 +168,7 @@ class Kernel:
         return forward_lines.backward_placement() if context.ambient is None else context.ambient
 
     def _run_on_host(self, args: Args, kwargs: Kwargs) -> Any:
+        gpu.host_uses += 1
         if gpu.races.is_watching:
             self.footprint.report_on_host(self.call(args, kwargs))
         if self.draws:
