@@ -27,9 +27,11 @@ def copied(target: Tensor, source: Tensor, non_blocking: bool) -> None:
     is_pinned = gpu.races.is_pinned(host)
     is_direct = is_pinned and _needs_no_staging(host.expand_as(target), device)
     if gpu.capture and gpu.is_capturing():
-        if not (is_direct or thread.call.hidden):
+        if thread.call.hidden or gpu.compiled.removes("download" if is_download else "upload", _OP):
+            return
+        if not is_direct:
             gpu.capture.refuse_pageable_copy()
-        if not (non_blocking or thread.call.hidden):
+        if not non_blocking:
             gpu.capture.check_wait("stream", gpu.stream)
         return
     if is_upload and not is_direct:
