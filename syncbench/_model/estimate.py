@@ -1,31 +1,61 @@
 """Modelled times for a simulated run, from the events of a few of its steps."""
 
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from syncbench._events import Event, Launch, StepBegin, StepEnd, Wait
+from syncbench._events import LARGEST_QUIET_UPLOAD, Event, Launch, StepBegin, StepEnd, Wait
 from syncbench._model.gpus import GpuProfile, gpu_profile
+from syncbench._model.host_work import steadied
 from syncbench._model.replay import Replay, replay
 from syncbench._model.simulated import SimulatedProgram, main_thread
 from syncbench._model.timeline import STEPS_SHOWN, Interval, label, timeline, union
 from syncbench._model.what_if import Stretch, WhatIf, left_out_note
-from syncbench._record.result import Run, Site, Span, SweepPoint, Timeline, Times
+from syncbench._record.result import Modelling, Run, Site, Span, SweepPoint, Timeline, Times
 
 SWEEP_US = tuple(1000.0 * ms for ms in (0, 0.3, 1, 3, 10, 30, 60, 100, 150, 200, 260, 330))
 _SWEPT_EVENTS = 1000
 """A sweep takes no further steps once it has this many events, since it replays them for each point."""
-_LARGE_UPLOAD_BYTES = 1 << 20
+KERNEL_ERROR = 0.25
+"""The mean error on traced models that were held out of the fit, rounded up: see docs/kernel-times.md."""
+_QUICK_HOST, _SLOW_HOST = 0.75, 2.0
+"""Traces show 10 to 30 µs of host time for each operator, where the profiles have 12 or 15."""
+_BORROWED_SHARE = 0.25
 _UPLOAD_DOUBT = "it needs pinned memory: a large upload from pageable memory blocks even without its sync"
 
 
-def add_estimates(run: Run, events: Sequence[Event], gpu: GpuProfile | str | None) -> None:
-    """Fill in the times, the timeline and the savings. A site that `events` lack gets no figures."""
+def add_estimates(
+    run: Run,
+    events: Sequence[Event],
+    gpu: GpuProfile | str | None,
+    step_ms: float | None = None,
+    *,
+    kernel_scale: float = 1,
+) -> None:
+    """Fill in the times, the timeline and the savings. A site that `events` lack gets no figures.
+
+    With `step_ms`, kernels are scaled so that the device is busy for that long in each step. Another loop of
+    the same run takes the factor that this needed as its `kernel_scale`.
+    """
     profile = gpu if isinstance(gpu, GpuProfile) else gpu_profile(gpu)
     run.environment.gpu = profile.name
-    events = _whole_steps(events)
+    events = steadied(_whole_steps(events))
     if not any(isinstance(event, Launch | Wait) for event in events):
         return
     program, stretch = _steady_program(events, profile)
+    run.modelling = modelling = Modelling(
+        kernel_error=KERNEL_ERROR, scaled_from=_scaled_from(events, profile)
+    )
+    program.scale(kernels=kernel_scale)
+    if step_ms is not None:
+        if program.step_ends and _scale_to(program, stretch, step_ms * 1000):
+            modelling.step_ms, modelling.kernel_error, modelling.scaled_from = step_ms, 0.0, None
+            modelling.kernel_scale = round(program.kernel_scale, 6)
+        else:
+            lack = (
+                "its steps launch no kernels, or copy for longer" if program.step_ends else "it has no steps"
+            )
+            run.note_on_times(f"--step-ms was not applied to this run: {lack}.")
     what_if = WhatIf(program, stretch)
     run.timeline = _timeline(program, what_if.baseline)
     _add_savings(run, what_if, stretch, events)
@@ -33,8 +63,7 @@ def add_estimates(run: Run, events: Sequence[Event], gpu: GpuProfile | str | Non
         run.note_on_times("The run has no steps, so time saved is for all that was modelled, not per step.")
         return
     step_us = stretch.step_us(what_if.baseline)
-    work = _work(program, what_if.baseline, range(stretch.first, len(program.calls)))
-    busy_us = min(sum(end - start for start, end in union(work)) / stretch.steps, step_us)
+    busy_us = min(_busy_us(program, stretch, what_if.baseline), step_us)
     is_case = any(isinstance(event, StepBegin) for event in events)
     run.times = Times(
         call_us=_call_us(_program_for_calls(events, profile)) if is_case else None,
@@ -43,6 +72,9 @@ def add_estimates(run: Run, events: Sequence[Event], gpu: GpuProfile | str | Non
         gpu_busy_us=round(busy_us * run.steps, 3),
         gpu_idle_us=round((step_us - busy_us) * run.steps, 3),
     )
+    if not is_case:
+        modelling.own_host_us = round(sum(call.gap_us for call in program.calls) / 2 / stretch.steps, 3)
+    _add_ranges(modelling, run, program, stretch, step_us)
     if stretch.steps < run.steps and not is_case:
         run.note_on_times(
             f"Times are modelled on {stretch.steps} of the {run.steps} steps and scaled to the run. "
@@ -74,6 +106,54 @@ def add_sweep(run: Run, events: Sequence[Event], gpu: GpuProfile | str | None) -
             work.device_us = queued_us
         step_us = round(stretch.step_us(replay(program)), 3)
         run.sweep.append(SweepPoint(queued_us=queued_us, call_us=_call_us(timed_calls), step_us=step_us))
+
+
+def _busy_us(program: SimulatedProgram, stretch: Stretch, times: Replay) -> float:
+    work = _work(program, times, range(stretch.first, len(program.calls)))
+    return sum(end - start for start, end in union(work)) / stretch.steps
+
+
+def _scale_to(program: SimulatedProgram, stretch: Stretch, busy_us: float) -> bool:
+    """Streams overlap more as their kernels grow, so this takes a few rounds."""
+    kernels_us = sum(work.device_us for work in program.kernels) / 2 / stretch.steps
+    copies_us = (
+        sum(call.work.device_us for call in program.calls if call.work) / 2 / stretch.steps - kernels_us
+    )
+    if not kernels_us or copies_us >= busy_us:
+        return False
+    program.scale(kernels=(busy_us - copies_us) / kernels_us)
+    for _ in range(5):
+        if abs((factor := busy_us / _busy_us(program, stretch, replay(program))) - 1) < 1e-4:
+            break
+        program.scale(kernels=factor)
+    return True
+
+
+def _add_ranges(
+    modelling: Modelling, run: Run, program: SimulatedProgram, stretch: Stretch, step_us: float
+) -> None:
+    """The step at the two ends of what the model's errors allow. It leaves `program` rescaled."""
+    syncs = {index for index, call in enumerate(program.calls) if call.sync}
+    with_syncs_us, without_us = [step_us], [step_us - (run.saving.per_step_us if run.saving else 0)]
+    kernels, host = 1 + modelling.kernel_error, _QUICK_HOST
+    for factors in ((kernels, host), ((1 - modelling.kernel_error) / kernels, _SLOW_HOST / host)):
+        program.scale(kernels=factors[0], host=factors[1])
+        with_syncs_us.append(stretch.step_us(replay(program)))
+        without_us.append(min(stretch.step_us(replay(program, syncs)), with_syncs_us[-1]) if syncs else 0)
+    modelling.step_us = [round(us, 3) for us in with_syncs_us]
+    modelling.step_without_syncs_us = [round(us, 3) for us in without_us] if syncs else []
+
+
+def _scaled_from(events: Sequence[Event], gpu: GpuProfile) -> str | None:
+    """The GPU that lent the most constants, if much of the kernels' time rests on borrowed ones."""
+    by_origin_us = Counter[str | None]()
+    for event in events:
+        if isinstance(event, Launch) and event.device_us is None and not event.crosses_bus:
+            by_origin_us[gpu.fits[event.family].scaled_from] += round(gpu.device_us(event))
+    own_us = by_origin_us.pop(None, 0)
+    if by_origin_us.total() <= _BORROWED_SHARE * (own_us + by_origin_us.total()):
+        return None
+    return by_origin_us.most_common(1)[0][0]
 
 
 def _whole_steps(events: Sequence[Event]) -> Sequence[Event]:
@@ -124,7 +204,10 @@ def _add_savings(run: Run, what_if: WhatIf, stretch: Stretch, events: Sequence[E
     large_uploads = {
         event.sync.key
         for event in events
-        if isinstance(event, Wait) and event.sync.kind == "upload" and event.nbytes > _LARGE_UPLOAD_BYTES
+        if isinstance(event, Wait)
+        and event.sync.kind == "upload"
+        and event.nbytes > LARGEST_QUIET_UPLOAD
+        and not event.is_pinned
     }
     for site in run.sites:
         if waits_us := what_if.waits_us(site.key):

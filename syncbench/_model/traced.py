@@ -14,21 +14,24 @@ from syncbench._record.result import Run, Saving, Span, Timeline
 _MOST_RANKS = 8
 
 
-def add_what_if(run: Run, traces: Sequence[Activity]) -> None:
-    """Fill in the timeline and the savings, from a trace for each of the run's ranks, in their order."""
+def add_what_if(run: Run, traces: Sequence[Activity], *, steady_from_us: float = 0.0) -> None:
+    """Fill in the timeline and the savings, from a trace for each of the run's ranks, in their order.
+
+    What comes before `steady_from_us` is replayed only to fill the queues, as a long run would have.
+    """
     run.timeline = next(filter(None, map(measured_timeline, traces)), None)
     places = [place for place, trace in enumerate(traces) if trace.syncs and _has_kernels(trace)]
     if not places:
         return
     longest_first = sorted(places, key=lambda place: -_blocked_us(traces[place].syncs))
-    ranks = [_Rank(run, place, traces[place]) for place in longest_first[:_MOST_RANKS]]
-    seen = {site for rank in ranks for site in rank.points}
+    ranks = [_Rank(run, place, traces[place], steady_from_us) for place in longest_first[:_MOST_RANKS]]
+    seen = {site for rank in ranks for site in rank.points} & {site.key for site in run.sites}
     effort = MOST_REPLAYED_CALLS // len(ranks)
-    tried = {site for rank in ranks for site in rank.what_if.affordable_sites(effort)}
+    tried = {site for rank in ranks for site in rank.what_if.affordable_sites(effort)} & seen
     for site in run.sites:
         if site.key in tried:
             site.saving = _saving(ranks, {site.key})
-    run.saving = _saving(ranks, seen)
+    run.saving = _saving(ranks, seen) if seen else None
 
     if len(tried) < len(seen):
         run.note_on_times(left_out_note(len(tried), len(seen)))
@@ -70,13 +73,15 @@ def measured_timeline(trace: Activity) -> Timeline | None:
 class _Rank:
     """One trace's what-if, and its reasons for doubt."""
 
-    def __init__(self, run: Run, place: int, trace: Activity) -> None:
+    def __init__(self, run: Run, place: int, trace: Activity, steady_from_us: float) -> None:
         self.trace = trace
         self.points: defaultdict[SiteKey, list[SyncPoint]] = defaultdict(list)
         for point in trace.syncs:
-            self.points[point.sync.key].append(point)
+            if point.calls[0].start_us >= steady_from_us:
+                self.points[point.sync.key].append(point)
         self._program = RecordedProgram(trace)
-        self.what_if = WhatIf(self._program, Stretch(first=1, steps=1))
+        warm_up = (index for call, index in self._program.indexes.items() if call.start_us < steady_from_us)
+        self.what_if = WhatIf(self._program, Stretch(first=max(warm_up, default=0) + 1, steps=1))
         rank = run.ranks[place] if run.ranks else None
         self._steps = (rank or run).steps or 1
         self._counts = {site.key: site.ranks.get(rank.rank, 0) if rank else site.count for site in run.sites}

@@ -16,7 +16,7 @@ from syncbench._events import (
     Wait,
 )
 from syncbench._model.estimate import add_estimates, add_sweep
-from syncbench._model.gpus import PROFILES, gpu_profile
+from syncbench._model.gpus import gpu_profile
 from syncbench._model.program import Latencies
 from syncbench._record.fold import Fold
 
@@ -25,7 +25,8 @@ PLAIN = dataclasses.replace(
     gpu_profile(),
     name="plain",
     operator_us=10,
-    shortest_kernel_us=0,
+    launch_us=2,
+    shortest_copy_us=0,
     latencies=Latencies(start_us=0, between_kernels_us=0, sync_us=0),
 )
 END = StepEnd(basis="marked")
@@ -43,12 +44,12 @@ def case_step(*call, queued_us=1000):
     return [kernel(queued_us), StepBegin(basis="marked"), *call, END]
 
 
-def modelled(window, whole=None, gpu=PLAIN):
+def modelled(window, whole=None, gpu=PLAIN, step_ms=None):
     fold = Fold(warmed_up=True)
     for event in whole or window:
         fold.add(event)
     run = fold.run(name="test", variant="before", source="sim")
-    add_estimates(run, window, gpu)
+    add_estimates(run, window, gpu, step_ms)
     return run
 
 
@@ -158,20 +159,63 @@ def test_removing_a_large_upload_s_sync_needs_pinned_memory():
     assert small.saving.doubt is None
 
 
-def test_a_kernel_is_bound_by_arithmetic_by_memory_or_by_the_bus():
-    a100 = gpu_profile("A100")
-    matmul = Launch(name="mm", flops=2 * 4096**3, nbytes=3 * 2 * 4096**2, precision="half")
-    assert a100.device_us(matmul) == pytest.approx(734, abs=1)
-    assert a100.device_us(dataclasses.replace(matmul, precision="single")) == pytest.approx(11_747, abs=1)
-    assert a100.device_us(Launch(name="add", flops=10**6, nbytes=10**9)) == pytest.approx(613, abs=1)
-    assert a100.device_us(Launch(name="copy", nbytes=10**9, crosses_bus=True)) == pytest.approx(39_062, abs=1)
-    assert a100.device_us(Launch(name="fill")) == 1.3
+def test_the_hosts_own_work_overlaps_once_the_sync_is_gone():
+    run = modelled([kernel(1000, host_us=400), wait(1), END] * 4)
+    assert (run.times.step_us, run.saving.per_step_us, run.modelling.own_host_us) == (1410, 410, 400)
 
 
-def test_newer_gpus_are_faster():
-    step = [Launch(name="mm", flops=10**12, precision="half"), END]
-    times = [modelled(step, gpu=profile.name).times.step_us for profile in PROFILES]
-    assert times[0] > times[1] > times[2] > times[3]
+def test_host_work_that_one_step_had_by_accident_does_not_count():
+    steps = [
+        [kernel(1000, host_us=us), wait(1, host_us=stray), END]
+        for us, stray in ((400, 0), (9000, 0), (400, 7000))
+    ]
+    assert modelled([event for step in steps for event in step]).modelling.own_host_us == 400
+
+
+def test_the_range_spans_slow_kernels_with_a_quick_host_and_the_reverse():
+    modelling = modelled([kernel(1000), wait(1), *HOST_WORK, END] * 2).modelling
+    assert modelling.step_us == [1000 + 310, 1250 + 0.75 * 310, 750 + 2 * 310]
+    assert modelling.step_without_syncs_us == [1000, 1250, 750]
+
+
+def test_step_ms_scales_kernels_and_not_copies():
+    step = [
+        kernel(10),
+        kernel(30, stream=1),
+        wait(1, "upload", nbytes=8_000_000),
+        wait(2, scope="device"),
+        END,
+    ]
+    run = modelled(step * 2, step_ms=50)
+    assert run.times.gpu_busy_us / run.steps == pytest.approx(50_000, rel=1e-3)
+    assert (run.modelling.step_ms, run.modelling.kernel_error) == (50, 0)
+
+
+def test_step_ms_says_when_it_cannot_apply():
+    run = modelled([kernel(10), wait(1)], step_ms=50)
+    assert run.modelling.step_ms is None
+    assert "--step-ms was not applied to this run: it has no steps." in run.notes
+
+
+def test_the_launches_of_one_operator_share_its_work_and_each_cost_the_host():
+    run = modelled([kernel(1, kernels=101), END] * 2)
+    assert (run.times.step_us, run.times.gpu_busy_us) == pytest.approx((10 + 100 * 2, 2))
+
+
+def test_a_large_upload_holds_the_host_only_from_pageable_memory():
+    def step_us(is_pageable):
+        upload = Launch(
+            name="copy", nbytes=80 << 20, crosses_bus=True, is_pageable=is_pageable, host_us=20_000
+        )
+        return modelled([upload, END] * 2).times.step_us
+
+    assert step_us(False) == 20_010
+    assert step_us(True) == pytest.approx(20_010 + (79 << 20) / 8000)
+
+
+def test_a_run_is_marked_when_much_of_its_time_rests_on_another_gpus_fit():
+    step = [Launch(name="mm", family="product", flops=10**12, precision="half"), END]
+    assert [modelled(step, gpu=name).modelling.scaled_from for name in ("V100", "A100")] == ["A100", None]
 
 
 def test_gpus_are_named_in_any_case():

@@ -1,0 +1,189 @@
+"""Fit the constants in syncbench/_model/kernel_fits.tsv to public measurements, and print their errors.
+
+    python benchmarks/fit_kernels.py TIMINGS TRACES [--write]
+
+A quarter of each table's sizes is held out. For the traces, the fit is repeated without each model in turn.
+Needs scipy and pyarrow. docs/kernel-times.md names the files that the two folders hold.
+"""
+
+import argparse
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+from measured_kernels import TRACES, Measurement, aiconfigurator, neusight, traced
+from scipy.optimize import least_squares
+
+from syncbench._model.gpus import PROFILES
+from syncbench._model.kernel_fits import CONSTANTS, TABLE, KernelFit
+
+Fits = dict[tuple[str, str], KernelFit]
+"""By GPU and family."""
+
+GUESSES = {
+    "pointwise": KernelFit(2, 1, 0.85, 0.1, 0),
+    "strided": KernelFit(2, 1, 0.85, 0.5, 0),
+    "transposing": KernelFit(2, 1, 0.4, 0.5, 0),
+    "concatenation": KernelFit(3, 1, 0.85, 0.5, 0),
+    "gather": KernelFit(3, 1, 0.85, 0.5, 0),
+    "other": KernelFit(3, 1, 0.85, 0.5, 0),
+    "reduction": KernelFit(3, 1, 0.85, 0.1, 0),
+    "norm": KernelFit(3, 1, 0.85, 0.5, 0),
+    "softmax": KernelFit(3, 1, 0.85, 0.5, 0),
+    "batch_statistics": KernelFit(5, 1, 0.85, 0.5, 1),
+    "product": KernelFit(3, 0.7, 0.85, 0.1, 2),
+    "plain_product": KernelFit(3, 0.7, 0.85, 0.1, 2),
+    "attention": KernelFit(8, 0.6, 0.85, 0.1, 10),
+}
+"""Where each fit starts. A constant that the data cannot tell stays near its guess."""
+SLOWED_PRODUCTS = ("unaligned_product", "convolution")
+"""Measured too seldom for five constants: they take the product's, slowed by two factors."""
+FAMILIES = (*GUESSES, *SLOWED_PRODUCTS)
+NEAREST = {"V100": "A100 H100 MI300X", "A100": "H100 MI300X", "H100": "A100 MI300X", "MI300X": "H100 A100"}
+PULL_OF_GUESS = 0.05
+"""A constant that is e times its guess costs as much as an error of 5% on all the data."""
+
+
+def family_of(measurement: Measurement) -> str:
+    """An operator with several kernels counts for the family that is fitted last."""
+    return max((kernel.family for kernel in measurement.kernels), key=FAMILIES.index)
+
+
+def modelled_us(measurement: Measurement, fits: Fits, *, without: str | None = None) -> float:
+    card = measurement.card
+    kernels = [kernel for kernel in measurement.kernels if kernel.family != without]
+    return sum(fits[card.name, kernel.family].time_us(*card.bounds(kernel)) for kernel in kernels)
+
+
+def weights_of(data: Sequence[Measurement]) -> Any:
+    """Each source counts the same. Within a traced model, an operator counts by its share of the time."""
+    raw = np.array([each.us * each.calls if each.calls else 1.0 for each in data])
+    sources = np.array([each.source for each in data])
+    for source in set(sources):
+        raw[sources == source] /= raw[sources == source].sum()
+    return np.sqrt(raw / raw.sum())
+
+
+def fit_family(
+    family: str, data: Sequence[Measurement], fits: Fits, like: KernelFit | None = None
+) -> KernelFit:
+    """Least squares on the log of modelled over measured time. With `like`, only for a slower `like`."""
+    own = [(row, k) for row, each in enumerate(data) for k in each.kernels if k.family == family]
+    rows = np.array([row for row, _ in own])
+    bounds = np.array([data[row].card.bounds(kernel) for row, kernel in own]).T
+    others_us = np.array([modelled_us(each, fits, without=family) for each in data])
+    measured_us, weights = np.array([each.us for each in data]), weights_of(data)
+    guess = np.array([getattr(like or GUESSES[family], name) for name in CONSTANTS])
+    # The constants are the guess times these factors. No share may exceed the peak.
+    largest = [np.inf, 1.001] if like else [np.inf, *1.001 / guess[1:3], np.inf, np.inf]
+
+    def candidate(logs: Any) -> KernelFit:
+        return slowed(like, *np.exp(logs)) if like else KernelFit(*guess * np.exp(logs))
+
+    def errors(logs: Any) -> Any:
+        us = others_us + np.bincount(rows, candidate(logs).time_us(*bounds))
+        return np.concatenate([weights * np.log(us / measured_us), PULL_OF_GUESS * logs])
+
+    fit = candidate(least_squares(errors, np.zeros(len(largest)), bounds=(-np.inf, np.log(largest))).x)
+    return KernelFit(**{name: float(f"{getattr(fit, name):.3g}") for name in CONSTANTS})
+
+
+def slowed(fit: KernelFit, fixed: float, speed: float) -> KernelFit:
+    shares = fit.arithmetic_share * speed, fit.memory_share * speed
+    return KernelFit(fit.fixed_us * fixed, *shares, fit.element_cycles / speed, fit.serial_ns / speed)
+
+
+def fit_all(data: Iterable[Measurement]) -> Fits:
+    groups: defaultdict[tuple[str, str], list[Measurement]] = defaultdict(list)
+    for each in data:
+        groups[each.card.name, family_of(each)].append(each)
+    # The table is of vLLM's attention kernel, which is tuned for the H100 and faster there than torch's.
+    # So it gives the form of the curve, and the constants for other GPUs, and the traces give its height.
+    torch_attention = [each for each in groups["H100", "attention"] if each.calls]
+    groups["H100", "attention"] = [each for each in groups["H100", "attention"] if not each.calls]
+    fits: Fits = {}
+    for family in FAMILIES:
+        is_slowed = family in SLOWED_PRODUCTS
+        measured = [gpu for gpu in NEAREST if len(groups[gpu, family]) >= (1 if is_slowed else 2)]
+        for gpu in measured:
+            like = fits[gpu, "product"] if is_slowed else None
+            fits[gpu, family] = fit_family(family, groups[gpu, family], fits, like)
+        for gpu in NEAREST.keys() - measured:
+            donor = next((other for other in NEAREST[gpu].split() if other in measured), None)
+            fits[gpu, family] = dataclasses.replace(_borrowed(family, gpu, donor, fits), scaled_from=donor)
+    fits["H100", "attention"] = fit_family("attention", torch_attention, fits, fits["H100", "attention"])
+    return fits
+
+
+def _borrowed(family: str, gpu: str, donor: str | None, fits: Fits) -> KernelFit:
+    if donor is None:  # its only source is held out
+        return fits[gpu, "product"] if family in SLOWED_PRODUCTS else GUESSES[family]
+    theirs = fits[donor, family]
+    if family not in SLOWED_PRODUCTS:
+        return theirs
+    # The fixed cost is not borrowed: it comes from the helper kernels of one maker's library.
+    return slowed(fits[gpu, "product"], 1, theirs.memory_share / fits[donor, "product"].memory_share)
+
+
+def print_table_errors(tables: Sequence[Measurement], fits: Fits) -> None:
+    errors: defaultdict[tuple[str, str, str], list[float]] = defaultdict(list)
+    for each in tables:
+        if each.is_held_out:
+            errors[each.source, each.card.name, family_of(each)].append(
+                abs(modelled_us(each, fits) / each.us - 1)
+            )
+    print("| table | GPU | family | held-out rows | median error | mean error |\n|---|---|---|--:|--:|--:|")
+    for key, sizes in sorted(errors.items()):
+        print(f"| {' | '.join(key)} | {len(sizes):,} | {median(sizes):.0%} | {fmean(sizes):.0%} |")
+
+
+def print_trace_errors(training: Sequence[Measurement], fits: Fits) -> None:
+    models = {model for _, model in TRACES.values()}
+    unseen = {model: fit_all(each for each in training if each.source != model) for model in models}
+    print("\n| traced model | GPU | its operators, ms | error | error when held out |\n|---|---|--:|--:|--:|")
+    for gpu, model in TRACES.values():
+        own = [each for each in training if (each.card.name, each.source) == (gpu, model)]
+        total_us = sum(each.us * (each.calls or 0) for each in own)
+        fitted, held_out = (
+            sum(modelled_us(each, constants) * (each.calls or 0) for each in own) / total_us - 1
+            for constants in (fits, unseen[model])
+        )
+        print(f"| {model} | {gpu} | {total_us / 1000:,.1f} | {fitted:+.0%} | {held_out:+.0%} |")
+
+
+def write_table(training: Sequence[Measurement], fits: Fits) -> None:
+    sources = defaultdict(set)
+    for each in training:
+        sources[each.card.name, family_of(each)].add(each.source)
+    lines = [["gpu", "family", *CONSTANTS, "scaled_from", "fitted_to"]]
+    for key in ((gpu.name, family) for gpu in PROFILES for family in FAMILIES):
+        constants = (f"{getattr(fits[key], name):.3g}" for name in CONSTANTS)
+        lines.append([*key, *constants, fits[key].scaled_from or "", ", ".join(sorted(sources[key])) or "-"])
+    TABLE.write_text("".join("\t".join(line) + "\n" for line in lines), encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("timings", type=Path)
+    parser.add_argument("traces", type=Path)
+    parser.add_argument("--write", action="store_true", help="replace the committed constants")
+    options = parser.parse_args()
+    found = {path.name: path for folder in (options.timings, options.traces) for path in folder.glob("*.gz")}
+    if missing := [name for name in TRACES if f"{name}.json.gz" not in found]:
+        parser.error(f"neither folder holds {missing[0]}.json.gz")
+    tables = [*aiconfigurator(options.timings), *neusight(options.timings)]
+    training = [each for each in tables if not each.is_held_out]
+    training += [each for name in TRACES for each in traced(found[f"{name}.json.gz"])]
+    fits = fit_all(training)
+    print_table_errors(tables, fits)
+    print_trace_errors(training, fits)
+    if options.write:
+        write_table(training, fits)
+
+
+if __name__ == "__main__":
+    main()

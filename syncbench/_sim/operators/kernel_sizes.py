@@ -1,0 +1,386 @@
+"""The kernels that CUDA launches for an operator, each with the amounts that can bound its time.
+
+Only shapes, strides and types are read, so the fit in benchmarks/ sizes traced operators with this code too.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from syncbench._events import KernelFamily, Launch, Precision
+from syncbench._sim.device.placement import tensors_in
+
+Args = Sequence[Any]
+Sizer = Callable[[str, Args, list[Tensor]], list[Launch]]
+
+_NO_KERNEL = ("empty", "new_empty", "resize", "set_", "_local_scalar_dense", "is_", "record_stream", "_nnz")
+_VECTOR_BYTES = 16
+_SECTOR_BYTES = 32
+_PRODUCT_TILE = 64
+_ATTENTION_TILE = 128
+_FOREACH_ELEMENTS = 320 * 65_536
+_FOREACH_TENSORS = (110, 64, 48, 36, 30)
+"""With `_FOREACH_ELEMENTS`, the most that one launch takes, by the number of lists."""
+_SIZERS: dict[str, Sizer] = {}
+
+
+def kernels_of(name: str, args: Args, result: Any) -> list[Launch]:
+    """For the ATen operator `name`, as in "addmm". An unknown one reads and writes each tensor once."""
+    if not (sizer := _sizer_of(name)):
+        return []
+    outputs = list(tensors_in((args[0] if result is None and args else result,)))
+    if not any(map(Tensor.numel, outputs)):
+        return []
+    if not all(t.layout is torch.strided and not t.is_nested for t in outputs):
+        sizer = _irregular
+    try:
+        return sizer(f"aten::{name}", args, outputs)
+    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+        return _irregular(f"aten::{name}", args, outputs)  # an unusual overload, or tensors with no strides
+
+
+@functools.cache
+def _sizer_of(name: str) -> Sizer | None:
+    if name.startswith(_NO_KERNEL):
+        return None
+    if sizer := _SIZERS.get(name) or _SIZERS.get(name.removesuffix("_")):
+        return sizer
+    if name.startswith(("_foreach_", "_fused_", "_amp_foreach_")):
+        return _foreach
+    packet = getattr(torch.ops.aten, name, None)
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    return _pointwise if any(torch.Tag.pointwise in each.tags for each in overloads) else _general
+
+
+def _sizes(names: str) -> Callable[[Sizer], Sizer]:
+    def register(sizer: Sizer) -> Sizer:
+        _SIZERS.update(dict.fromkeys(names.split(), sizer))
+        return sizer
+
+    return register
+
+
+def _held_bytes(tensor: Tensor) -> int:
+    """An expanded tensor's repeats come from the cache."""
+    strides = tensor.stride()
+    if 0 not in strides:
+        return tensor.nbytes
+    return math.prod(n for n, step in zip(tensor.shape, strides, strict=True) if step) * tensor.itemsize
+
+
+def _traffic(*values: object) -> int:
+    return sum(map(_held_bytes, tensors_in(values)))
+
+
+def _padded(size: int, tile: int) -> int:
+    """A tile costs the same however little of it is used. Slim shapes get kernels of their own."""
+    return size if size <= tile // 4 else -(-size // tile) * tile
+
+
+def _precision_of(dtype: torch.dtype, *, allows_tf32: bool = False) -> Precision:
+    if dtype.itemsize <= 2:
+        return "half"
+    if dtype is torch.float32:
+        return "tf32" if allows_tf32 else "single"
+    return "double"
+
+
+def _irregular(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    written = sum(tensor.numel() * tensor.itemsize for tensor in outputs)
+    return [Launch(name=name, nbytes=2 * written)]
+
+
+def _general(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    elements = max(map(Tensor.numel, tensors_in((args, outputs))))
+    return [Launch(name=name, family="other", nbytes=_traffic(args, outputs), elements=elements)]
+
+
+# Elementwise operators
+
+
+def elementwise(name: str, inputs: Sequence[Tensor], output: Tensor) -> Launch:
+    """It loads whole vectors only if all operands lie alike in memory. Else it computes each address."""
+    shape, strides, is_plain = output.shape, output.stride(), output.is_contiguous()
+    is_vectorised, nbytes = is_plain or _is_dense(output), output.nbytes
+    for tensor in inputs:
+        if tensor.dim():
+            nbytes += _held_bytes(tensor)
+            lies_alike = (is_plain and tensor.is_contiguous()) or tensor.stride() == strides
+            is_widened = tensor.itemsize < output.itemsize and tensor.dtype is not torch.bool
+            is_vectorised = is_vectorised and tensor.shape == shape and lies_alike and not is_widened
+    family: KernelFamily = "pointwise" if is_vectorised else "strided"
+    if not is_vectorised and any(_is_across(tensor, output) for tensor in inputs):
+        family = "transposing"
+    return Launch(name=name, family=family, nbytes=nbytes, elements=output.numel())
+
+
+def _is_across(tensor: Tensor, output: Tensor) -> bool:
+    """Whether neighbours in the output lie apart in this input, so that most of each load is wasted."""
+    dimensions = zip(tensor.shape[::-1], tensor.stride()[::-1], output.stride()[::-1], strict=False)
+    apart = _SECTOR_BYTES // tensor.itemsize
+    return any(size > 1 and step >= apart and output_step == 1 for size, step, output_step in dimensions)
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    span = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return span == tensor.numel()
+
+
+@_sizes("clone _to_copy gelu gelu_backward masked_fill native_dropout native_dropout_backward where")
+def _pointwise(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    return [elementwise(name, [arg for arg in args if isinstance(arg, Tensor)], outputs[0])]
+
+
+@_sizes("copy")
+def _copy(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    return _pointwise(name, args[1:], outputs)
+
+
+@_sizes("""
+    arange bernoulli exponential eye fill full full_like new_full new_ones new_zeros normal ones ones_like
+    rand randn random scalar_tensor uniform zero zeros zeros_like
+""")
+def _fill(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    return [elementwise(name, (), outputs[0])]
+
+
+def _rearranged(tensor: Tensor) -> Launch:
+    """The copy that an operator makes of an input whose layout does not suit it."""
+    family: KernelFamily = (
+        "transposing" if tensor.stride(-1) * tensor.itemsize >= _SECTOR_BYTES else "strided"
+    )
+    return Launch(name="aten::copy_", family=family, nbytes=2 * tensor.nbytes, elements=tensor.numel())
+
+
+def _made_contiguous(*tensors: Tensor) -> list[Launch]:
+    return [_rearranged(tensor) for tensor in tensors if not tensor.is_contiguous()]
+
+
+@_sizes("cat")
+def _cat(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    joined = outputs[0]
+    family: KernelFamily = "pointwise" if all(part.is_contiguous() for part in args[0]) else "concatenation"
+    return [Launch(name=name, family=family, nbytes=2 * joined.nbytes, elements=joined.numel())]
+
+
+def _foreach(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    """Fused optimizers too. Each launch takes a bounded piece, so a large model needs hundreds."""
+    lists = [arg for arg in args if isinstance(arg, list | tuple) and arg and isinstance(arg[0], Tensor)]
+    sizes = [sum([tensor.nbytes for tensor in tensors]) for tensors in lists]
+    elements = sizes[0] // lists[0][0].itemsize
+    # A fused optimizer writes back all but the gradients.
+    written = sum(sizes) - sizes[1] if "_fused_" in name else sum([tensor.nbytes for tensor in outputs])
+    most_tensors = _FOREACH_TENSORS[min(len(lists), len(_FOREACH_TENSORS)) - 1]
+    kernels = max(-(-elements // _FOREACH_ELEMENTS), -(-len(lists[0]) // most_tensors))
+    return [Launch(name=name, nbytes=sum(sizes) + written, elements=elements, kernels=kernels)]
+
+
+# Reductions and norms
+
+
+@_sizes("""
+    _is_all_true _is_any_true all amax amin aminmax any argmax argmin count_nonzero linalg_vector_norm max
+    mean min nansum norm prod std std_mean sum var var_mean
+""")
+def _reduction(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    return [_one_pass(name, "reduction", args[0], outputs)]
+
+
+def _one_pass(name: str, family: KernelFamily, source: Tensor, *others: object) -> Launch:
+    return Launch(name=name, family=family, nbytes=_traffic(source, others), elements=source.numel())
+
+
+@_sizes("_log_softmax _log_softmax_backward_data _safe_softmax _softmax _softmax_backward_data cumsum")
+def _softmax(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    return [*_made_contiguous(args[0]), _one_pass(name, "softmax", args[0], args[1:], outputs)]
+
+
+@_sizes("native_group_norm native_layer_norm")
+def norm(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    return [*_made_contiguous(args[0]), _one_pass(name, "norm", args[0], outputs[0])]
+
+
+@_sizes("native_group_norm_backward native_layer_norm_backward")
+def norm_backward(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    """One kernel for the input's gradient, and one for the weight's and the bias's."""
+    gradient, source = args[:2]
+    return [_one_pass(name, "norm", source, gradient, source), _one_pass(name, "norm", source, gradient)]
+
+
+@_sizes("_native_batch_norm_legit native_batch_norm native_batch_norm_backward")
+def _batch_norm(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    source, is_backward = args[0], name.endswith("backward")
+    applying = _one_pass(name, "strided", source, source, source if is_backward else None)
+    if not (is_backward or args[-3]):  # in eval mode it has its statistics already
+        return [applying]
+    statistics = _one_pass(name, "batch_statistics", source, source if is_backward else None)
+    statistics.serial_steps = source.numel() // source.size(1)  # one block sums up a whole channel
+    return [statistics, applying]
+
+
+@_sizes("_unique2 sort unique_dim")
+def _sort(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    """A radix sort makes a pass for each byte of the key."""
+    keys, passes = args[0], args[0].itemsize
+    nbytes = passes * 2 * (keys.nbytes + 8 * keys.numel())
+    return [Launch(name=name, family="strided", nbytes=nbytes, elements=passes * keys.numel())]
+
+
+# Indexing: it touches the chosen elements, not the whole table
+
+
+@_sizes("embedding gather index index_select nll_loss2d_forward nll_loss_forward take")
+def _gather(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    return [Launch(name=name, family="gather", nbytes=2 * outputs[0].nbytes, elements=outputs[0].numel())]
+
+
+@_sizes("_index_put_impl_ index_add_ index_copy_ index_put_ scatter_ scatter_add_ scatter_reduce_")
+def _scatter(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    elements = max(map(Tensor.numel, tensors_in(args[1:])))
+    return [Launch(name=name, family="gather", nbytes=3 * elements * args[0].itemsize, elements=elements)]
+
+
+@_sizes("embedding_dense_backward nll_loss2d_backward nll_loss_backward select_backward slice_backward")
+def _scatter_into_zeros(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    return [*_fill(name, args, outputs), *_gather(name, args, [args[0]])]
+
+
+# Matrix products
+
+
+def product(
+    name: str, m: int, n: int, k: int, dtype: torch.dtype, *, batch: int = 1, allows_tf32: bool | None = None
+) -> Launch:
+    """`batch` times, an m x k matrix by a k x n one. TF32 is by default as torch's setting for products."""
+    if allows_tf32 is None:
+        allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    precision = _precision_of(dtype, allows_tf32=allows_tf32)
+    return Launch(
+        name=name,
+        family="product" if precision in ("half", "tf32") else "plain_product",
+        flops=2 * batch * _padded(m, _PRODUCT_TILE) * _padded(n, _PRODUCT_TILE) * k,
+        nbytes=batch * (m * k + k * n + m * n) * dtype.itemsize,
+        elements=batch * m * n,
+        serial_steps=k,
+        precision=precision,
+    )
+
+
+@_sizes("_int_mm _scaled_mm addmm baddbmm bmm mm")
+def _matrix_product(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    left, right = args[1:3] if "add" in name else args[:2]
+    *batch, m, k = left.shape
+    kernel = product(name, m, right.size(-1), k, left.dtype, batch=math.prod(batch))
+    pitches = [max(tensor.stride()[-2:]) * tensor.itemsize for tensor in (left, right, outputs[0])]
+    if kernel.family == "product" and any(pitch % _VECTOR_BYTES for pitch in pitches):
+        kernel.family = "unaligned_product"
+    return [*(_rearranged(factor) for factor in (left, right) if 1 not in factor.stride()[-2:]), kernel]
+
+
+@_sizes("addmv dot mv")
+def _vector_product(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    return [_one_pass(name, "reduction", args[1] if "add" in name else args[0], outputs)]
+
+
+@_sizes("_grouped_mm")
+def _grouped_product(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    """The experts of a mixture: each row meets one of the matrices, and all of those are read."""
+    left, right = args[:2]
+    n = right.size(-1) // (left.size(0) if left.dim() > right.dim() else 1)
+    kernel = product(name, math.prod(left.shape[:-1]), n, left.size(-1), left.dtype)
+    kernel.nbytes = _traffic(left, right, outputs)
+    return [kernel]
+
+
+@_sizes("convolution")
+def _convolution(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    source, weight, bias, result = *args[:3], outputs[0]
+    kernels = _convolving(name, source, weight, result, is_transposed=args[6], groups=args[8])
+    return kernels if bias is None else [*kernels, elementwise("aten::add_", (result, bias), result)]
+
+
+@_sizes("convolution_backward")
+def _convolution_backward(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    gradient, source, weight, wanted = *args[:3], args[10]
+    kernels = [_one_pass("aten::sum", "reduction", gradient)] if wanted[2] else []
+    for _ in range(sum(wanted[:2])):  # the gradients of the input and the weight each cost as forward does
+        kernels += _convolving(name, source, weight, gradient, is_transposed=args[7], groups=args[9])
+    return kernels
+
+
+def _convolving(
+    name: str, source: Tensor, weight: Tensor, result: Tensor, *, is_transposed: bool, groups: int
+) -> list[Launch]:
+    """cuDNN makes a product of it. The matrix units want channels last, so other layouts are turned."""
+    if is_transposed:
+        source, result = result, source
+    filters, channels, taps = weight.size(0), weight.size(1), math.prod(weight.shape[2:])
+    nbytes = _traffic(source, weight, result)
+    if channels == 1 and groups > 1:  # depthwise: a plain kernel, which computes an address for each row
+        elements = result.numel() * weight.size(2)
+        return [Launch(name=name, family="strided", nbytes=nbytes, elements=elements)]
+    vector = _VECTOR_BYTES // source.itemsize
+    depth = -(-channels // vector) * vector * taps
+    positions, allows_tf32 = result.numel() // filters, torch.backends.cudnn.conv.fp32_precision == "tf32"
+    kernel = product(
+        name, positions, filters // groups, depth, source.dtype, batch=groups, allows_tf32=allows_tf32
+    )
+    kernel.nbytes = nbytes
+    if kernel.family == "plain_product":
+        return [kernel]
+    kernel.family = "convolution"
+    if taps == 1 or source.stride(1) == 1:
+        return [kernel]
+    return [*(elementwise(name, (tensor,), tensor) for tensor in (source, weight, result)), kernel]
+
+
+# Attention
+
+
+def attention(
+    name: str, query: Tensor, key: Tensor, dtype: torch.dtype, *, is_causal: bool, is_backward: bool = False
+) -> Launch:
+    """A fused kernel: the scores never reach memory, and a causal one skips the tiles above the diagonal."""
+    *heads, queries, width = query.shape
+    rows, columns = _padded(queries, _ATTENTION_TILE), _padded(key.size(-2), _ATTENTION_TILE)
+    if is_causal:
+        columns = min(columns, (rows + _ATTENTION_TILE) // 2)
+    scores = math.prod(heads) * rows * columns
+    products, passes = (5, 2) if is_backward else (2, 1)  # backward: the scores again, and four gradients
+    return Launch(
+        name=name,
+        family="attention",
+        flops=products * 2 * scores * width,
+        nbytes=passes * 2 * (query.numel() + key.numel()) * dtype.itemsize,
+        elements=passes * scores,
+        serial_steps=columns,
+        precision=_precision_of(dtype),
+    )
+
+
+@_sizes("_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu")
+def _attention(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    return [attention(name, args[0], args[1], args[0].dtype, is_causal=len(args) > 4 and args[4])]
+
+
+@_sizes("_scaled_dot_product_flash_attention_for_cpu_backward")
+def _attention_backward(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    return [attention(name, args[1], args[2], args[1].dtype, is_causal=args[7], is_backward=True)]
+
+
+@_sizes("_native_multi_head_attention _transformer_encoder_layer_fwd")
+def _encoder_layer(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    """The fast path of nn.MultiheadAttention and nn.TransformerEncoderLayer: one operator, many kernels."""
+    source, heads = args[0], args[4] if "attention" in name else args[2]
+    tokens = math.prod(source.shape[:-1])
+    matrices = [each for each in tensors_in(args[3:]) if each.dim() == 2 and each.dtype is source.dtype]
+    by_head = source.unflatten(-1, (heads, -1)).transpose(-2, -3)
+    return [
+        *(product(name, tokens, each.size(0), each.size(1), source.dtype) for each in matrices),
+        *(_one_pass(name, "norm", source, source) for _ in matrices),
+        attention(name, by_head, by_head, source.dtype, is_causal=False),
+    ]

@@ -1,0 +1,223 @@
+"""Saving and loading under `--shapes-only`: no cost for what has no values, and a mark on the file."""
+
+import functools
+import inspect
+import io
+import json
+import os
+import struct
+import zipfile
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from syncbench._session.kept_files import NO_VALUES, KeptFiles, holds_no_values
+from syncbench._sim.device import values
+from syncbench._sim.device.placement import tensors_in
+from syncbench._sim.private.dispatcher import KERNELS
+from syncbench._sim.private.internals import functions_unseen
+from syncbench._sim.private.patching import Patches
+
+_MAPPED_BYTES = 64 << 20
+"""A larger file of real weights is mapped, not read."""
+_PATHS = (str, os.PathLike)
+
+
+class _ArchiveWriter:
+    """A hollow storage becomes an empty record, so that a plain `torch.load` refuses the file."""
+
+    def __init__(self, archive: Any) -> None:
+        self._archive = archive
+        self.invented: dict[str, int | None] = {}
+        """By record: a hollow storage's constant, or None for one with values."""
+
+    def write_record(self, name: str, data: Any, nbytes: int) -> None:
+        if isinstance(data, torch.UntypedStorage) and values.is_invented(data):
+            self.invented[name] = values.constant_of(data) if values.is_hollow(data) else None
+            if values.is_hollow(data):
+                data, nbytes = "", 0
+        self._archive.write_record(name, data, nbytes)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._archive, name)
+
+
+class _ArchiveReader:
+    def __init__(self, archive: Any) -> None:
+        self._archive = archive
+        self._invented = json.loads(archive.get_record(NO_VALUES))
+
+    def get_storage_from_record(self, name: str, nbytes: int, kind: type) -> Any:
+        if (constant := self._invented.get(name)) is not None:
+            with functions_unseen(), KERNELS.excluded():
+                return values.hollow_tensor((nbytes,), (1,), torch.uint8, constant)
+        tensor = self._archive.get_storage_from_record(name, nbytes, kind)
+        if name in self._invented:
+            values.mark_invented(tensor)
+        return tensor
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._archive, name)
+
+
+def _write_archive(write: Callable[..., None], obj: object, archive: Any, *args: Any, **kwargs: Any) -> None:
+    writer = _ArchiveWriter(archive)
+    write(obj, writer, *args, **kwargs)
+    if writer.invented:
+        listing = json.dumps(writer.invented)
+        archive.write_record(NO_VALUES, listing, len(listing))
+
+
+def _read_archive(read: Callable[..., Any], archive: Any, *args: Any, **kwargs: Any) -> Any:
+    if not archive.has_record(NO_VALUES):
+        return read(archive, *args, **kwargs)
+    return read(_ArchiveReader(archive), *args, **{**kwargs, "overall_storage": None})
+
+
+class _Checkpoints:
+    def __init__(self, files: KeptFiles) -> None:
+        self._files = files
+        self._pickled_invented = 0
+
+    def save(self, save: Callable[..., None], obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
+        save(obj, self._files.path_for_saving(os.fspath(f)) if isinstance(f, _PATHS) else f, *args, **kwargs)
+
+    def load(self, load: Callable[..., Any], f: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(f, _PATHS):
+            f = self._files.path_for_loading(os.fspath(f))
+            if zipfile.is_zipfile(f):
+                if os.path.getsize(f) > _MAPPED_BYTES and kwargs.get("mmap") is None:
+                    kwargs["mmap"] = True
+                return load(f, *args, **kwargs)
+            is_invented = holds_no_values(f)
+        else:
+            is_invented = isinstance(f, io.BytesIO) and f.getvalue().endswith(NO_VALUES.encode())
+        loaded = load(f, *args, **kwargs)
+        return _as_invented(loaded) if is_invented else loaded
+
+    def write_storage(self, write: Callable[..., None], storage: torch.UntypedStorage, *args: Any) -> None:
+        self._pickled_invented += values.is_invented(storage)
+        write(storage, *args)
+
+    def save_legacy(self, save: Callable[..., None], obj: object, file: Any, *args: Any) -> None:
+        """`pickle` uses this format too. It has no room for holes, or for a mark but at its end."""
+        before = self._pickled_invented
+        save(obj, file, *args)
+        if self._pickled_invented > before:
+            file.write(NO_VALUES.encode())
+
+    def save_in_cpp(self, save: Callable[..., None], model: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+        """TorchScript and torch.export write their files where no audit hook sees it."""
+        if isinstance(f, _PATHS):
+            state = model.state_dict() if callable(model.state_dict) else model.state_dict
+            has_no_values = any(map(values.is_invented, tensors_in(state.values())))
+            self._files.before_writing(os.fspath(f), has_no_values=has_no_values)
+        save(model, f, *args, **kwargs)
+
+    def save_safetensors(
+        self, save: Callable[..., None], tensors: Any, filename: Any, metadata: Any = None, **options: Any
+    ) -> None:
+        path = self._files.path_for_saving(os.fspath(filename))
+        if isinstance(tensors, dict) and any(map(values.is_invented, tensors_in(tensors.values()))):
+            _write_with_holes(tensors, path, {NO_VALUES: "", **(metadata or {})})
+        else:
+            save(tensors, path, metadata, **options)
+
+    def open_safetensors(
+        self, open_file: Callable[..., Any], filename: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        path = self._files.path_for_loading(os.fspath(filename))
+        file = open_file(path, *args, **kwargs)
+        return _InventedSource(file) if NO_VALUES in (file.metadata() or {}) else file
+
+
+def _serialise_safetensors(save: Callable[..., bytes], tensors: Any, metadata: Any = None) -> bytes:
+    if isinstance(tensors, dict) and any(map(values.is_invented, tensors_in(tensors.values()))):
+        metadata = {NO_VALUES: "", **(metadata or {})}
+    return save(tensors, metadata)
+
+
+def _write_with_holes(tensors: dict[str, Tensor], path: str, metadata: dict[str, str]) -> None:
+    """A safetensors file of full length, in which the hollow tensors take no room on the disk."""
+    widest_first = sorted(tensors.items(), key=lambda item: -item[1].itemsize)  # which keeps all aligned
+    header: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name, tensor in widest_first:
+        if not tensor.is_contiguous():
+            raise ValueError(
+                f"You are trying to save a non contiguous tensor: `{name}`, which is not allowed."
+            )
+        offsets = [end, end := end + tensor.nbytes]
+        header[name] = {"dtype": _type_name(tensor.dtype), "shape": tensor.shape, "data_offsets": offsets}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with open(path, "wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for _, tensor in widest_first:
+            on_host = tensor.detach().to("cpu")  # the download that safetensors makes
+            if values.is_hollow(on_host):
+                file.seek(on_host.nbytes, os.SEEK_CUR)
+            else:
+                file.write(on_host.reshape(-1).view(torch.uint8).numpy().tobytes())
+        file.truncate()
+
+
+@functools.cache
+def _type_name(dtype: torch.dtype) -> str:
+    from safetensors.torch import save
+
+    sample = save({"sample": torch.zeros(1, dtype=dtype, device="cpu")})
+    return str(json.loads(sample[8 : 8 + struct.unpack_from("<Q", sample)[0]])["sample"]["dtype"])
+
+
+class _InventedSource:
+    """An open safetensors file with no values, or a slice of one: it marks each tensor that it gives."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._source, name)
+        finish = _InventedSource if name == "get_slice" else _as_invented
+        return (
+            (lambda *args, **kwargs: finish(method(*args, **kwargs))) if inspect.isroutine(method) else method
+        )
+
+    def __getitem__(self, index: Any) -> Any:
+        return _as_invented(self._source[index])
+
+    def __enter__(self) -> "_InventedSource":
+        self._source.__enter__()
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self._source.__exit__(*details)
+
+
+def _as_invented(loaded: Any) -> Any:
+    if isinstance(loaded, Tensor) and loaded.is_floating_point():
+        values.lose_values(loaded)
+    elif isinstance(loaded, Tensor | torch.TypedStorage | torch.UntypedStorage):
+        values.mark_invented(loaded)
+    elif isinstance(loaded, dict | list | tuple):
+        for part in loaded.values() if isinstance(loaded, dict) else loaded:
+            _as_invented(part)
+    return loaded
+
+
+def install(patches: Patches, files: KeptFiles) -> None:
+    checkpoints = _Checkpoints(files)
+    for owner in (torch, torch.serialization):
+        patches.wrap(owner, "save", checkpoints.save)
+        patches.wrap(owner, "load", checkpoints.load)
+    patches.wrap(torch.serialization, "_save", _write_archive)
+    patches.wrap(torch.serialization, "_load", _read_archive)
+    patches.wrap(torch.serialization, "_legacy_save", checkpoints.save_legacy)
+    patches.wrap(torch.UntypedStorage, "_write_file", checkpoints.write_storage)
+    for owner in (torch.jit.RecursiveScriptModule, torch.export):
+        patches.wrap(owner, "save", checkpoints.save_in_cpp)
+    patches.wrap_once_imported("safetensors", "safe_open", checkpoints.open_safetensors)
+    patches.wrap_once_imported("safetensors.torch", "save_file", checkpoints.save_safetensors)
+    patches.wrap_once_imported("safetensors.torch", "save", _serialise_safetensors)

@@ -1,0 +1,18 @@
+"""What the simulator adds when it profiles a whole program, and not a case or a test."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from syncbench._session.kept_files import KeptFiles
+from syncbench._sim.device.gpu import gpu
+from syncbench._sim.private.patching import Patches
+from syncbench._sim.standins import host_time, large_runs, shapes_only
+
+
+def install(undo: ExitStack, scratch_folder: Path) -> None:
+    patches = Patches(undo)
+    host_time.install(patches)
+    if gpu.session.options.shapes_only:
+        shapes_only.install(patches, KeptFiles(scratch_folder))
+    else:
+        large_runs.install(patches)
