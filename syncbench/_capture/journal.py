@@ -15,6 +15,7 @@ from pathlib import Path
 from syncbench._capture import positions
 from syncbench._events import Event, Launch, LoopLines, Source, Stall, Sync, Wait
 from syncbench._options import RunOptions
+from syncbench._session import host_clock
 
 SETTINGS_VARIABLE = "SYNCBENCH_PROFILE"
 SUFFIX = ".journal"
@@ -134,6 +135,7 @@ class Journal:
             self._unwritten.append(_line("Sync", sync))
         return number
 
+    @host_clock.paused()
     def _flush(self) -> None:
         lines, self._unwritten = self._unwritten, []
         if self._is_broken:

@@ -75,13 +75,18 @@ def _start_backend(settings: journal.Settings, hooks: ExitStack) -> backends.Bac
     was_unset = _FORK_SAFE_CHECK not in os.environ
     os.environ.setdefault(_FORK_SAFE_CHECK, "1")
     try:
-        return hooks.enter_context(
+        backend = hooks.enter_context(
             backends.running(
                 settings.options.backend,
                 options=settings.options,
                 working_directory=Path(settings.working_directory),
             )
         )
+        if backend.name == "sim":
+            from syncbench._sim.standins import whole_program
+
+            whole_program.install(hooks, Path(settings.folder))
+        return backend
     finally:
         if was_unset:
             del os.environ[_FORK_SAFE_CHECK]

@@ -129,7 +129,8 @@ class Recorder:
         self.loops.stepped()
         self._is_inside_update = False
         self._forward_places.clear()
-        self._parameters.hold(optimizer, number)
+        if not self._settings.options.shapes_only:  # or any two runs would seem to end alike
+            self._parameters.hold(optimizer, number)
         if isinstance(skipped, torch.Tensor):
             self._skip_flags.add(self._optimizer_steps, skipped)
         self._optimizer_steps += 1

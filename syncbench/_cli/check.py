@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, StepAt, Timeout, Top, program_of
+from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, ShapesOnly, StepAt, Timeout, Top, program_of
 from syncbench._errors import UsageError
 from syncbench._options import RunOptions
 
@@ -35,6 +35,7 @@ def check(
     ] = None,
     backend: Backend = "auto",
     gpu: Gpu = None,
+    shapes_only: ShapesOnly = False,
     max_updates: MaxUpdates = None,
     step_at: StepAt = None,
     timeout: Timeout = None,
@@ -60,6 +61,8 @@ def check(
         raise UsageError(
             "--max-updates, --step-at and --timeout apply to a program: give its command after --"
         )
+    if shapes_only and not command:
+        raise UsageError("--shapes-only applies to a program: give its command after --")
     ignores = [parse_ignore(text) for text in ignore or []]
     gate = Gate.open(baseline, update=update, all_phases=all_phases, ignore=ignores)
     gate.require_fit(has_cases=bool(cases), has_program=bool(command))
@@ -76,7 +79,14 @@ def check(
     if command:
         program = profile(
             command,
-            RunOptions(backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout, step_at=step_at),
+            RunOptions(
+                backend=backend,
+                gpu=gpu,
+                max_updates=max_updates,
+                timeout=timeout,
+                step_at=step_at,
+                shapes_only=shapes_only,
+            ),
         )
     exit_code = gate.decide(result.runs, program, top=top)
     if out:

@@ -4,7 +4,19 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import Backend, Gpu, MaxSize, MaxUpdates, Out, StepAt, Timeout, Top, program_of
+from syncbench._cli.options import (
+    Backend,
+    Gpu,
+    MaxSize,
+    MaxUpdates,
+    Out,
+    ShapesOnly,
+    StepAt,
+    StepMs,
+    Timeout,
+    Top,
+    program_of,
+)
 from syncbench._errors import ExitCode, UsageError
 from syncbench._options import RunOptions
 
@@ -25,6 +37,8 @@ def compare(
     out: Out = None,
     top: Top = None,
     gpu: Gpu = None,
+    shapes_only: ShapesOnly = False,
+    step_ms: StepMs = None,
     max_updates: MaxUpdates = None,
     step_at: StepAt = None,
     timeout: Timeout = None,
@@ -49,7 +63,13 @@ def compare(
 
         prepare(out)
         options = RunOptions(
-            backend=backend, gpu=gpu, max_updates=max_updates, timeout=timeout, step_at=step_at
+            backend=backend,
+            gpu=gpu,
+            max_updates=max_updates,
+            timeout=timeout,
+            shapes_only=shapes_only,
+            step_ms=step_ms,
+            step_at=step_at,
         )
         job = Job(command=command, options=options, same=same or [], max_bytes=max_size)
         result = compare_revisions(before, after, job)
@@ -61,6 +81,8 @@ def compare(
                 raise UsageError(
                     f"{side}: no such file; a revision needs a command, as in `-- python train.py`"
                 )
+        if shapes_only or step_ms:
+            raise UsageError("--shapes-only and --step-ms apply to a program: give its command after --")
         if same:
             raise UsageError(f"--same {same[0]}: it needs two revisions and a command that writes the file")
         prepare(out)

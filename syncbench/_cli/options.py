@@ -35,6 +35,12 @@ def _step_line(text: str | None) -> str | None:
     return None if text is None else checked(text)
 
 
+def _milliseconds(ms: float | None) -> float | None:
+    if ms is not None and not 0 < ms < 1e9:
+        raise UsageError(f"--step-ms {ms:g}: give a number of milliseconds above 0")
+    return ms
+
+
 def _size_in_bytes(text: str) -> int:
     size = _SIZE.fullmatch(text.strip())
     if not size or not float(size[1]):
@@ -90,6 +96,23 @@ StepAt = Annotated[
         metavar="FILE:LINE",
         callback=_step_line,
         help="End a step each time that line is reached, as syncbench.step() would.",
+    ),
+]
+ShapesOnly = Annotated[
+    bool,
+    typer.Option(
+        "--shapes-only",
+        help="On sim, skip the arithmetic of large tensors, to run a model at its real size. "
+        "What derives from them is made up, and files that the program replaces are put back.",
+    ),
+]
+StepMs = Annotated[
+    float | None,
+    typer.Option(
+        "--step-ms",
+        metavar="MS",
+        callback=_milliseconds,
+        help="On sim, scale all kernels so that a step's device work takes this long.",
     ),
 ]
 MaxSize = Annotated[

@@ -3,7 +3,18 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, StepAt, Timeout, Top, program_of
+from syncbench._cli.options import (
+    Backend,
+    Gpu,
+    MaxUpdates,
+    Out,
+    ShapesOnly,
+    StepAt,
+    StepMs,
+    Timeout,
+    Top,
+    program_of,
+)
 from syncbench._errors import ExitCode
 from syncbench._options import RunOptions
 
@@ -22,6 +33,8 @@ def profile(
     out: Out = None,
     top: Top = None,
     gpu: Gpu = None,
+    shapes_only: ShapesOnly = False,
+    step_ms: StepMs = None,
     max_updates: MaxUpdates = None,
     step_at: StepAt = None,
     timeout: Timeout = None,
@@ -35,6 +48,7 @@ def profile(
     Examples:
       syncbench profile -- python train.py --epochs 1
       syncbench profile --max-updates 20 --out syncs -- accelerate launch train.py
+      syncbench profile --shapes-only --gpu H100 -- python train_llama.py
       syncbench profile -- torchrun --nproc-per-node 2 train.py
     """
     from syncbench._profile import program
@@ -51,6 +65,8 @@ def profile(
         timeout=timeout,
         step_at=step_at,
         operators=operators,
+        shapes_only=shapes_only,
+        step_ms=step_ms,
     )
     run = program.profile(command, options)
     result = Result(format=FORMAT, runs=[run])

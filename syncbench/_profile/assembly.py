@@ -93,10 +93,13 @@ def _run_of_rank(processes: list[Process], options: RunOptions) -> Run:
     run = merge_processes([process.run for process in processes])
     busiest = max(processes, key=lambda p: (p.run.step_basis == run.step_basis, p.run.steps, len(p.window)))
     if busiest.window and run.used_device:
-        add_estimates(run, busiest.window, gpu_profile(options.gpu))
+        add_estimates(run, busiest.window, options.gpu, options.step_ms)
+    scale = run.modelling.kernel_scale if run.modelling else 1.0
     add_loops(run, [process.loops for process in processes])
     windows = {id: events for process in processes for id, events in process.loops.windows.items()}
-    add_loop_times(run, windows, lambda steps, events: add_estimates(steps, events, gpu_profile(options.gpu)))
+    add_loop_times(
+        run, windows, lambda steps, events: add_estimates(steps, events, options.gpu, kernel_scale=scale)
+    )
     loops = [process.run.loop for process in processes if process.run.loop]
     if len(loops) > 1:
         skipped = [loop.skipped_updates for loop in loops if loop.skipped_updates is not None]

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from syncbench._profile.journals import journals_in, pid_of, read_process
 from syncbench._profile.supervisor import supervise
 from syncbench._record.result import Run
 from syncbench._secrets import redact_command, redact_text
+from syncbench._session.kept_files import files_kept
 
 _STARTUP_FOLDER = Path(__file__).with_name("startup")
 _NOTHING_SEEN = (
@@ -47,17 +49,18 @@ def profile(
     with tempfile.TemporaryDirectory(prefix="syncbench-", ignore_cleanup_errors=True) as folder:
         settings = Settings(folder=folder, working_directory=str(named_from or cwd), options=options)
         search_path = [str(_STARTUP_FOLDER), *filter(None, [environment.get("PYTHONPATH")])]
-        ending = supervise(
-            command,
-            cwd=cwd,
-            env={
-                **environment,
-                "PYTHONPATH": os.pathsep.join(search_path),
-                SETTINGS_VARIABLE: settings.encode(),
-            },
-            timeout=options.timeout,
-            is_recording=lambda pid: pid in map(pid_of, journals_in(Path(folder))),
-        )
+        with files_kept(Path(folder), cwd) if options.shapes_only else nullcontext([]) as notes_on_files:
+            ending = supervise(
+                command,
+                cwd=cwd,
+                env={
+                    **environment,
+                    "PYTHONPATH": os.pathsep.join(search_path),
+                    SETTINGS_VARIABLE: settings.encode(),
+                },
+                timeout=options.timeout,
+                is_recording=lambda pid: pid in map(pid_of, journals_in(Path(folder))),
+            )
         read = (read_process(path, name=name, variant=variant) for path in journals_in(Path(folder)))
         processes = [process for process in read if process]
     if processes:
@@ -72,7 +75,8 @@ def profile(
             checks=[],
         )
         run.used_device, run.notes = False, [_NOTHING_SEEN]
-    run.command = shown_command
+    run.command, run.shapes_only = shown_command, options.shapes_only
+    run.notes += notes_on_files
     run.notes = [redact_text(note, command) for note in run.notes]
     if reason := failure(ending, processes, hide=lambda text: redact_text(text, command)):
         run.partial, run.failure = True, reason

@@ -261,10 +261,12 @@ class Modelling(Record, kw_only=True):
     """The GPU whose fit stands in for over a quarter of the kernels' time, for want of measurements."""
     step_ms: float | None = None
     """What `--step-ms` scaled a step's device work to."""
+    kernel_scale: float = 1.0
+    """The factor on all kernels' times that this took."""
     own_host_us: float | None = None
     """A profiled program's own host work in a step, such as loading data, as measured where it ran."""
     step_us: list[float] = []
-    """A step as modelled, then with slow kernels and a quick host, then with quick kernels and a slow host."""
+    """A step as modelled, then with slow kernels and a quick host, then the other way round."""
     step_without_syncs_us: list[float] = []
     """The same three with all syncs removed."""
 

@@ -87,6 +87,8 @@ class Session:
         scope: Literal["stream", "device", "event"] = "stream",
         event: int | None = None,
         nbytes: int = 0,
+        is_pinned: bool = False,
+        reads_invented: bool = False,
         breaks_graph: bool = False,
         ran_eagerly: bool = False,
     ) -> None:
@@ -98,7 +100,9 @@ class Session:
         sync = Sync(kind, op, place.site, place.caller, place.stack, in_backward, allowed, names=place.names)
         if breaks_graph or ran_eagerly:
             sync = replace(sync, breaks_graph=breaks_graph, ran_eagerly=ran_eagerly)
-        self.emit(Wait(sync=sync, stream=stream, scope=scope, event=event, nbytes=nbytes))
+        wait = Wait(sync=sync, stream=stream, scope=scope, event=event, nbytes=nbytes)
+        wait.is_pinned, wait.reads_invented = is_pinned, reads_invented
+        self.emit(wait)
         if forbidden:
             raise ForbiddenSyncError(_describe(sync))
 

@@ -5,14 +5,14 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NoReturn
 
 import torch
 
 from syncbench._events import Kind, Launch
 from syncbench._session.session import Session, rules
-from syncbench._sim.device import forward_lines
+from syncbench._sim.device import forward_lines, values
 from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.capture import Capture
 from syncbench._sim.device.compiled_code import CompiledCode
@@ -83,8 +83,11 @@ class Gpu:
     def watch_streams(self, is_wanted: bool = True) -> None:
         if self.watches_streams != (is_wanted := is_wanted and self.is_on):
             self.watches_streams = is_wanted
-            while self.on_watch_change:
-                self.on_watch_change.pop()()
+            self.choose_kernels_again()
+
+    def choose_kernels_again(self) -> None:
+        while self.on_watch_change:
+            self.on_watch_change.pop()()
 
     def is_capturing(self, stream: int | None = None) -> bool:
         """Whether work on that stream, or on the current one, goes into a graph."""
@@ -117,19 +120,24 @@ class Gpu:
             torch.cuda.init()
 
     def launch(self, name: str, **size: Any) -> None:
-        if self.session.wants_launches and not self.is_capturing():
-            size.setdefault("is_batched", self.compiled.batches_launch())
-            self.session.emit(Launch(name=name, stream=self.stream, **size))
+        if self.session.wants_launches:
+            self.queue(Launch(name=name, **size))
 
-    def wait(self, kind: Kind, op: str, *, nbytes: int = 0) -> None:
-        """An operator waits for the current stream."""
+    def queue(self, launch: Launch) -> None:
+        if not self.is_capturing():
+            launch.stream = self.stream
+            launch.is_batched |= self.compiled.batches_launch()
+            self.session.emit(launch)
+
+    def wait(self, kind: Kind, op: str, *, nbytes: int = 0, operands: Sequence[object] = ()) -> None:
+        """An operator waits for the current stream. A copy's `operands` are its source and its target."""
         is_hidden = thread.call.hidden or self.compiled.removes(kind, op)
-        if not is_hidden and self._report_wait(kind, op, self.stream, "stream", None, nbytes):
+        if not is_hidden and self._report_wait(kind, op, self.stream, "stream", None, nbytes, operands):
             self._obey_debug_mode()
 
-    def wait_for_pageable_download(self, op: str, nbytes: int) -> None:
+    def wait_for_pageable_download(self, op: str, nbytes: int, operands: Sequence[object]) -> None:
         """An asynchronous copy blocks after all, where sync debug mode cannot see it."""
-        self._report_wait("download", op, self.stream, "stream", None, nbytes)
+        self._report_wait("download", op, self.stream, "stream", None, nbytes, operands)
         self.selection.uses_at_pageable_download = self.uses
 
     def synchronize_stream(self, stream: int) -> None:
@@ -155,6 +163,7 @@ class Gpu:
         scope: Literal["stream", "device", "event"],
         event: int | None,
         nbytes: int,
+        operands: Sequence[object] = (),
     ) -> bool:
         node, place = running_node(), None
         if (
@@ -181,6 +190,8 @@ class Gpu:
             scope=scope,
             event=event,
             nbytes=nbytes,
+            is_pinned=nbytes > 0 and any(map(self.races.is_pinned, tensors_in(operands))),
+            reads_invented=self.session.options.shapes_only and values.are_read(kind, op, operands),
             **self.compiled.marks(kind, self.session.locator),
         )
         return True

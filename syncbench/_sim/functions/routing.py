@@ -12,7 +12,7 @@ from syncbench._sim.device import forward_lines
 from syncbench._sim.device.call_context import changed, thread
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST
-from syncbench._sim.functions import attention, constructors, subscripts, tensor_methods
+from syncbench._sim.functions import attention, constructors, fused, subscripts, tensor_methods
 from syncbench._sim.functions.calls import Function, apply_rules, survey
 from syncbench._sim.mode import MODE, Handler, run_inside
 from syncbench._sim.private.internals import (
@@ -69,6 +69,7 @@ def _choose_handler(function: Any) -> Handler | None:
             backward_may_wait=name not in _QUIET_BACKWARD.split(),
             is_factory=is_factory(function),
         ).__call__
+    handler = fused.charged_as_on_cuda(function, handler)
     if isinstance(function, Operator):
         handler = functools.partial(_run_operator, function, handler)
     return functools.partial(_run_with_rules, handler, rules, name) if rules else handler

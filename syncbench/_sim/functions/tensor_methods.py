@@ -109,7 +109,9 @@ def _tolist(tensor: Tensor) -> Any:
         gpu.host_reads((tensor,))
     elif tensor.numel():
         watching.report_read(tensor)
-        gpu.wait("download", "Tensor.tolist", nbytes=tensor.numel() * tensor.element_size())
+        gpu.wait(
+            "download", "Tensor.tolist", nbytes=tensor.numel() * tensor.element_size(), operands=[tensor]
+        )
     return tensor.tolist()
 
 

@@ -6,6 +6,7 @@ from syncbench._events import LARGEST_QUIET_UPLOAD
 from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST, placement_of
+from syncbench._sim.operators import costs
 from syncbench._sim.private.internals import parts_of
 
 _OP = "aten::copy_"
@@ -21,7 +22,8 @@ def copied(target: Tensor, source: Tensor, non_blocking: bool) -> None:
         return
     is_download, is_upload = placement_of(target) == HOST, placement_of(source) == HOST
     if not (is_download or is_upload):
-        gpu.launch(_OP, nbytes=nbytes + source.numel() * source.element_size())
+        if gpu.session.wants_launches:
+            costs.report_launch("copy_", (target, source), target)
         return
     host, device = (target, source) if is_download else (source, target)
     is_pinned = gpu.races.is_pinned(host)
@@ -39,14 +41,14 @@ def copied(target: Tensor, source: Tensor, non_blocking: bool) -> None:
     elif is_pinned and (non_blocking or not thread.call.hidden):
         gpu.races.transfer(host, gpu.stream, is_download=is_download)
     if not non_blocking:
-        gpu.wait("download" if is_download else "upload", _OP, nbytes=nbytes)
+        gpu.wait("download" if is_download else "upload", _OP, nbytes=nbytes, operands=(source, target))
     elif is_download and not is_direct:
-        gpu.wait_for_pageable_download(_OP, nbytes)
+        gpu.wait_for_pageable_download(_OP, nbytes, (source, target))
     else:
         nbytes = target.numel() * host.element_size()  # the device converts the type
         if not is_direct and nbytes > LARGEST_QUIET_UPLOAD:
             gpu.session.stall("upload", _OP, stream=gpu.stream, nbytes=nbytes)
-        gpu.launch(_OP, nbytes=nbytes, crosses_bus=True)
+        gpu.launch(_OP, nbytes=nbytes, crosses_bus=True, is_pageable=not is_direct)
 
 
 def _needs_no_staging(host: Tensor, device: Tensor) -> bool:

@@ -46,6 +46,7 @@ class Kernel:
     """What the simulator needs to know of one overload, worked out once."""
 
     def __init__(self, operator: Operator) -> None:
+        self.operator = operator
         schema = dispatcher.schema_of(operator)
         self.qualified_name: str = schema.name
         self.overload: str = operator.name()

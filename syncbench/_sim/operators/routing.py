@@ -9,7 +9,7 @@ import torch
 from syncbench._sim.device.call_context import changed, thread
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST, place
-from syncbench._sim.operators import bypasses, watching
+from syncbench._sim.operators import bypasses, skipping, watching
 from syncbench._sim.operators.kernel import Args, Copy, Foreign, Kernel, Kwargs, ToCopy, first_device
 from syncbench._sim.private import dispatcher
 from syncbench._sim.private.dispatcher import COMPOSITES, KERNELS, KeyPair
@@ -37,7 +37,7 @@ def _interceptor(describe: Callable[[], Kernel]) -> Callable[..., Any]:
 
     def intercept(*args: Any, **kwargs: Any) -> Any:
         nonlocal kernel
-        run = kernel = kernel or watching.choose(describe(), forget)
+        run = kernel = kernel or watching.choose(skipping.adapted(describe()), forget)
         with functions_unseen(), excluded():
             return run(args, kwargs)
 
@@ -110,5 +110,8 @@ def register() -> None:
 
 def install(patches: Patches) -> None:
     register()
+    if gpu.session.options.shapes_only:  # it has kernels of its own, so that the usual ones need not ask
+        gpu.choose_kernels_again()
+        patches.on_exit(gpu.choose_kernels_again)
     if isinstance(KERNELS, KeyPair):
         bypasses.install(patches, _intercept_foreign)

@@ -16,6 +16,7 @@ class Patches:
     def __init__(self, undo: ExitStack) -> None:
         self._undo = undo
         self.on_exit = undo.callback
+        self.enter = undo.enter_context
         self.missing: list[str] = []
         """Names that were expected and that this release of torch lacks."""
 

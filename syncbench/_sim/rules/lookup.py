@@ -64,7 +64,7 @@ def apply(rules: Sequence[Rule], op: str, call: Call) -> bool:
     for rule in rules:
         if isinstance(rule, Waits) and rule.when(call):
             for _ in range(rule.times(call) if callable(rule.times) else rule.times):
-                gpu.wait(rule.kind, op)
+                gpu.wait(rule.kind, op, operands=call.args)
     return hides(rules, call)
 
 

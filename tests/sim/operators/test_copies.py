@@ -90,9 +90,9 @@ def test_launches_carry_their_size(events):
     torch.conv2d(image, kernel)
     torch.ones(8).add(1).to("cuda", non_blocking=True)
     syncbench.device_work(2)
-    product, convolution, upload, work = events
+    product, *_, convolution, upload, work = events
     assert (product.flops, product.nbytes, product.precision) == (2 * 2 * 3 * 5, 2 * (6 + 15 + 10), "half")
-    assert convolution.flops == 2 * (3 * 2 * 2) * (2 * 3 * 3)
+    assert convolution.flops == 2 * (3 * 2 * 2) * (4 * 3 * 3)  # its two channels fill a vector of four
     assert (upload.nbytes, upload.crosses_bus, work.device_us) == (32, True, 2000)
 
 
