@@ -10,12 +10,13 @@ from typing import Literal
 
 import torch
 
-from syncbench._cuda import backward, bytecode, naming, work
+from syncbench._cuda import backward, bytecode, compiled, naming, work
 from syncbench._cuda.bare_calls import warnings_from_bare_calls
 from syncbench._cuda.copies import watched_copies
 from syncbench._cuda.debug_mode import DebugMode
 from syncbench._cuda.fences import Scope, watched_fences
 from syncbench._events import Kind
+from syncbench._session.dynamo import unseen_by_dynamo
 from syncbench._session.session import Session, rules, thread_rules
 
 _PLUMBING = tuple(os.path.dirname(file) + os.sep for file in (__file__, torch.__file__))
@@ -37,7 +38,7 @@ class CudaBackend:
     @contextmanager
     def activated(self) -> Iterator[None]:
         """Leaves CUDA uninitialised: the program may yet choose its devices, or fork."""
-        debug_mode = DebugMode(self._warned)
+        debug_mode = DebugMode(self._warned, _raise_later)
         with ExitStack() as stack:
             stack.enter_context(debug_mode.installed())
             stack.enter_context(warnings_from_bare_calls())
@@ -46,6 +47,11 @@ class CudaBackend:
             stack.enter_context(backward.watched_passes())
             if self.session.options.operators:
                 stack.enter_context(backward.traced_origins(self.session.locator))
+            if not debug_mode.hears_all:
+                self.session.note(
+                    "With this build of torch, syncs in C++ extensions and in DDP's reducer are not counted. "
+                    "torch prints a warning for each."
+                )
             if getattr(sys.flags, "context_aware_warnings", False):
                 self.session.note(
                     "Syncs inside warnings.catch_warnings() may be missed. "
@@ -61,8 +67,7 @@ class CudaBackend:
         """Allocations and waits. Work that is all in place leaves no mark on a real GPU."""
         if not torch.cuda.is_initialized():
             return self._other_uses
-        statistics = map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count()))
-        allocations: int = sum(device["allocation"]["all"]["allocated"] for device in statistics)
+        allocations = _allocations()
         if not allocations:  # some allocators keep no count, so use cannot be ruled out
             self._other_uses += 1
         return allocations + self._other_uses
@@ -79,17 +84,16 @@ class CudaBackend:
     def _fenced(self, op: str, scope: Scope) -> None:
         self._report("explicit", op, sys._getframe(), scope)
 
+    @unseen_by_dynamo
     def _downloaded(self, op: str) -> None:
         self._report("download", op, sys._getframe())
         self._thread.download = bytecode.position_of(sys._getframe(), _PLUMBING)
 
-    def _report(
-        self, kind: Kind, op: str | None, frame: FrameType, scope: Scope | Literal["stream"] = "stream"
-    ) -> None:
+    def _report(self, kind: Kind, op: str | None, frame: FrameType, scope: Scope = "stream") -> None:
         self._thread.download = None
         self._other_uses += 1
         locator, running = self.session.locator, backward.current_pass()
-        stack = locator.raw_stack(frame)
+        stack = locator.raw_stack(compiled.as_written(frame))
         if running is None:
             self.session.wait(kind, op, place=locator.resolve(stack), scope=scope)
             return
@@ -104,3 +108,19 @@ class CudaBackend:
         has_own_rules = rules.forbidden or rules.allowed or rules.unobserved
         with thread_rules(**(running.rules if is_autograd_thread and not has_own_rules else {})):
             self.session.wait(kind, op, place=locator.resolve(stack), scope=scope, in_backward=True)
+
+
+def _allocations() -> int:
+    try:
+        statistics = list(map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count())))
+    except RuntimeError:  # a pluggable allocator has none
+        return 0
+    return sum(device["allocation"]["all"]["allocated"] for device in statistics)
+
+
+def _raise_later(error: Exception) -> None:
+    """At the end of the backward pass, or else of the `no_sync()` block."""
+    if running := backward.current_pass():
+        running.overdue = running.overdue or error
+    elif rules.forbidden:
+        rules.overdue = rules.overdue or error

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from syncbench._session.dynamo import call_unseen, skipped_by_dynamo, unseen_by_dynamo
 from syncbench._session.patches import patched
 from syncbench._session.session import rules
 from syncbench._session.sites import Locator, RawStack
@@ -32,12 +33,15 @@ class Pass:
     rules: dict[str, Any]
     origins: deque[tuple[str, RawStack]] = field(default_factory=deque)
     """The node and forward stack of each sync that is yet to be warned of, if those are traced."""
+    overdue: Exception | None = None
+    """What a sync should have raised, where C++ gave it no way to."""
 
 
 _running: dict[int, Pass] = {}
 """By the thread that started it."""
 
 
+@unseen_by_dynamo
 def current_pass() -> Pass | None:
     """On an autograd thread, None also while several threads run a pass: it might be anyone's."""
     if own := _running.get(threading.get_ident()):
@@ -54,15 +58,19 @@ def is_engine(frame: FrameType) -> bool:
 def watched_passes() -> Iterator[None]:
     run_backward = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
 
+    @skipped_by_dynamo
     def run(*args: Any, **kwargs: Any) -> Any:
         if current_pass():  # reentrant checkpointing: the outer pass leads to the program
             return run_backward(*args, **kwargs)
         thread = threading.get_ident()
-        _running[thread] = Pass(sys._getframe(1), thread, dict(vars(rules)))
+        running = _running[thread] = call_unseen(Pass, sys._getframe(1), thread, dict(vars(rules)))
         try:
-            return run_backward(*args, **kwargs)
+            result = run_backward(*args, **kwargs)
         finally:
             del _running[thread]
+        if running.overdue:
+            raise running.overdue
+        return result
 
     with patched(torch.autograd, "_engine_run_backward", run):
         yield
@@ -86,6 +94,7 @@ def traced_origins(locator: Locator) -> Iterator[None]:
     import torch.fx.traceback
     from torch.cuda._gpu_trace import StreamSynchronizationCallbacks
 
+    @unseen_by_dynamo
     def waiting(stream: int) -> None:
         node, running = _internals._current_autograd_node(), current_pass()
         python = sys._getframe(1).f_back
@@ -93,6 +102,7 @@ def traced_origins(locator: Locator) -> Iterator[None]:
             stack = getattr(node.metadata.get("traceback_"), "stack", ())
             running.origins.append((node.name(), stack))
 
+    @unseen_by_dynamo
     def forward_stack() -> list[str]:
         return _ForwardStack(locator.raw_stack(sys._getframe().f_back))
 

@@ -2,6 +2,7 @@
 
 torch turns C++ warnings into Python's only inside its hand-written bindings. `torch.ops.*` (and so
 every extension's operators, such as torchvision's `nms`) and torch.distributed are bound without that.
+`stray_warnings` would hear these too, but only a wrapper can name the operator and raise at once.
 """
 
 import functools
@@ -12,6 +13,10 @@ from typing import Any
 import torch
 import torch.distributed
 
+from syncbench._cuda.subscripts import kind_of_index
+from syncbench._cuda.wrapped_calls import Name, innermost
+from syncbench._record.operators import kind_of, plain_name
+from syncbench._session.dynamo import skipped_by_dynamo
 from syncbench._session.patches import patched
 
 
@@ -20,11 +25,13 @@ class _Call:
 
     __slots__ = ("error", "result", "run")
 
+    @skipped_by_dynamo
     def __init__(self, run: Callable[[], Any]) -> None:
         self.run = run
         self.result = None
         self.error: BaseException | None = None
 
+    @skipped_by_dynamo
     def __index__(self) -> int:
         try:
             self.result = self.run()
@@ -35,26 +42,32 @@ class _Call:
 
 def _with_python_warnings(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
+    @skipped_by_dynamo
     def bare_call(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **kwargs)
         call: Any = _Call(functools.partial(function, *args, **kwargs))
-        torch.Size((call,))
+        outer, innermost.call = innermost.call, (_name_of, args)
         try:
+            torch.Size((call,))
             if call.error is not None:
                 raise call.error
             return call.result
         finally:
+            innermost.call = outer
             call.error = None  # its traceback holds this frame, and so the arguments, in a cycle
 
     return bare_call
 
 
-def operator_called_in(frame_locals: dict[str, Any]) -> str | None:
-    """The name of the operator, given the locals of a `bare_call` frame."""
-    callee = next(iter(frame_locals["args"]), None)
-    packet = (
-        getattr(callee, "overloadpacket", callee) if isinstance(callee, torch._ops.OpOverload) else callee
-    )
-    return str(packet.__name__) if isinstance(packet, torch._ops.OpOverloadPacket) else None
+def _name_of(args: tuple[Any, ...]) -> Name:
+    callee = args[0] if args else None
+    packet = callee.overloadpacket if isinstance(callee, torch._ops.OpOverload) else callee
+    if not isinstance(packet, torch._ops.OpOverloadPacket):
+        return "unknown", None
+    if plain_name(packet.__name__) in ("index", "index_put") and len(args) > 2:
+        return kind_of_index(tuple(args[2])), packet.__name__
+    return kind_of([packet.__name__]), packet.__name__
 
 
 @contextmanager

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
-_CALLS = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX")
+CALLS = ("PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 _CALL_SET_UP = ("KW_NAMES", "LOAD_CONST", "PUSH_NULL", "EXTENDED_ARG")
 _GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME")
-_OPERATIONS = (*_CALLS, "BINARY_OP", "COMPARE_OP", "STORE_SUBSCR", "UNARY_NEGATIVE", "UNARY_INVERT")
+_OPERATIONS = (*CALLS, "BINARY_OP", "COMPARE_OP", "STORE_SUBSCR", "UNARY_NEGATIVE", "UNARY_INVERT")
 
 Point = tuple[int, int]
 
@@ -40,7 +40,7 @@ class Action:
 @functools.lru_cache(maxsize=4096)
 def action_at(code: CodeType, offset: int) -> Action:
     current = _at(code, offset)
-    if current.name not in _CALLS:
+    if current.name not in CALLS:
         return Action("BINARY_SUBSCR" if current.argument == "[]" else current.name)
     # The parts of the callee start where the call does, and end earlier.
     names: list[str] = []

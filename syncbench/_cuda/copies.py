@@ -11,27 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from syncbench._cuda.wrapped_calls import Name, innermost
+from syncbench._session.dynamo import skipped_by_dynamo, unseen_by_dynamo
 from syncbench._session.patches import patched
+from syncbench._session.staging import is_staged
 
 
-def is_staged(target: Tensor, source: Tensor) -> bool:
-    """Whether torch downloads into a pageable temporary of its own, and copies from there to `target`.
-
-    It does unless `target` is contiguous, or one `memcpy` serves: same dtype, same layout, no gaps.
-    """
-    if target.is_contiguous():
-        return False
-    if target.dtype != source.dtype:
-        return True
-    layout = zip(target.stride(), source.expand_as(target).stride(), target.shape, strict=True)
-    expected = 1
-    for target_stride, source_stride, size in sorted(layout):
-        if size > 1 and not target_stride == source_stride == expected:
-            return True
-        expected *= size
-    return False
-
-
+@unseen_by_dynamo
 def _blocks(target: object, source: object) -> bool:
     if not (isinstance(target, Tensor) and isinstance(source, Tensor)):
         return False
@@ -57,6 +43,7 @@ class _OnInstances:
         self._original = original
         self._replacement = replacement
 
+    @unseen_by_dynamo
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self._original if instance is None else MethodType(self._replacement, instance)
 
@@ -67,28 +54,50 @@ def watched_copies(downloaded: Callable[[str], None]) -> Iterator[None]:
     tensor_copy, tensor_to = Tensor.copy_, Tensor.to
     storage_copy, foreach_copy = torch.UntypedStorage.copy_, torch._foreach_copy_
 
+    @skipped_by_dynamo
     def copy_(tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-        result = tensor_copy(tensor, *args, **kwargs)
+        outer, innermost.call = innermost.call, (_copy_into, tensor)
+        try:
+            result = tensor_copy(tensor, *args, **kwargs)
+        finally:
+            innermost.call = outer
         if _is_non_blocking(args, kwargs) and _blocks(tensor, _source(args, kwargs)):
             downloaded("copy_")
         return result
 
+    @skipped_by_dynamo
     def to(tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-        result: Tensor = tensor_to(tensor, *args, **kwargs)
+        outer, innermost.call = innermost.call, (_move_of, tensor)
+        try:
+            result: Tensor = tensor_to(tensor, *args, **kwargs)
+        finally:
+            innermost.call = outer
         if _is_non_blocking(args, kwargs) and _blocks(result, tensor):
             downloaded("to")
         return result
 
+    @skipped_by_dynamo
     def copy_storage(storage: torch.UntypedStorage, /, *args: Any, **kwargs: Any) -> Any:
-        result = storage_copy(storage, *args, **kwargs)
+        outer, innermost.call = innermost.call, (_copy_into, storage)
+        try:
+            result = storage_copy(storage, *args, **kwargs)
+        finally:
+            innermost.call = outer
         devices = _source(args, kwargs).device.type, storage.device.type
         is_download = devices == ("cuda", "cpu") and storage.nbytes() > 0
         if is_download and _is_non_blocking(args, kwargs) and not storage.is_pinned():
             downloaded("copy_")
         return result
 
+    @skipped_by_dynamo
     def _foreach_copy_(self: Any, src: Any, non_blocking: bool = False) -> Any:
-        result = foreach_copy(self, src, non_blocking)
+        if torch.compiler.is_compiling():
+            return foreach_copy(self, src, non_blocking)
+        outer, innermost.call = innermost.call, (_copies_into, self)
+        try:
+            result = foreach_copy(self, src, non_blocking)
+        finally:
+            innermost.call = outer
         if non_blocking:
             for target, source in zip(self, src, strict=True):
                 if _blocks(target, source):
@@ -103,6 +112,25 @@ def watched_copies(downloaded: Callable[[str], None]) -> Iterator[None]:
         yield
 
 
+def _copy_into(target: Tensor | torch.UntypedStorage) -> Name:
+    return "upload" if _is_on_device(target) else "download", "copy_"
+
+
+def _copies_into(targets: list[Tensor]) -> Name:
+    kinds = {_copy_into(target)[0] for target in targets}
+    return kinds.pop() if len(kinds) == 1 else "unknown", "_foreach_copy_"
+
+
+def _move_of(source: Tensor) -> Name:
+    return "download" if _is_on_device(source) else "upload", "to"
+
+
+def _is_on_device(data: Tensor | torch.UntypedStorage) -> bool:
+    with torch._C.DisableTorchFunction():
+        return data.is_cuda
+
+
+@unseen_by_dynamo
 def _is_non_blocking(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """In every signature, `non_blocking` is the first bool after the first argument."""
     if len(args) < 2:
@@ -110,5 +138,6 @@ def _is_non_blocking(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return next((flag for flag in args[1:] if isinstance(flag, bool)), bool(kwargs.get("non_blocking")))
 
 
+@unseen_by_dynamo
 def _source(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return args[0] if args else kwargs.get("src", kwargs.get("other"))

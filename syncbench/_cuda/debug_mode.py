@@ -8,7 +8,9 @@ from types import FrameType
 
 import torch
 
+from syncbench._cuda import stray_warnings
 from syncbench._cuda.warning_tap import WarningTap
+from syncbench._session.dynamo import unseen_by_dynamo
 from syncbench._session.patches import patched
 
 WARNING = "called a synchronizing CUDA operation"
@@ -18,10 +20,18 @@ _OUR_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 class DebugMode:
-    """Calls `warned` with the innermost frame for each sync that torch's debug mode sees."""
+    """Calls `warned` with the innermost frame for each sync that torch's debug mode sees.
 
-    def __init__(self, warned: Callable[[FrameType], None]) -> None:
+    Where an exception cannot pass through the C++ that warned, it goes to `could_not_raise`.
+    """
+
+    def __init__(
+        self, warned: Callable[[FrameType], None], could_not_raise: Callable[[Exception], None]
+    ) -> None:
+        self.hears_all = False
+        """Also the warnings that no binding passes to Python."""
         self._warned = warned
+        self._could_not_raise = could_not_raise
         self._tap = WarningTap(WARNING, self._heard)
         self._programs_mode = _OFF
         self._thread = threading.local()
@@ -31,6 +41,7 @@ class DebugMode:
         set_mode = torch._C._cuda_set_sync_debug_mode
         self._programs_mode = torch._C._cuda_get_sync_debug_mode()
 
+        @unseen_by_dynamo
         def set_programs_mode(mode: int) -> None:
             if not isinstance(mode, int) or mode not in (_OFF, _WARN, _ERROR):
                 set_mode(mode)  # for torch's own error
@@ -40,6 +51,7 @@ class DebugMode:
             set_mode(_WARN)
         with ExitStack() as stack:
             stack.enter_context(self._tap.installed())
+            self.hears_all = stack.enter_context(stray_warnings.intercepted(WARNING, self._heard_stray))
             stack.callback(lambda: set_mode(self._programs_mode))
             stack.enter_context(patched(torch._C, "_cuda_set_sync_debug_mode", set_programs_mode))
             stack.enter_context(patched(torch._C, "_cuda_get_sync_debug_mode", lambda: self._programs_mode))
@@ -53,6 +65,12 @@ class DebugMode:
             yield
         finally:
             self._thread.is_muted = False
+
+    def _heard_stray(self, frame: FrameType) -> None:
+        try:
+            self._heard(frame)
+        except Exception as error:
+            self._could_not_raise(error)
 
     def _heard(self, frame: FrameType) -> None:
         if not getattr(self._thread, "is_muted", False):

@@ -1,4 +1,4 @@
-"""Waits for the whole device or for an event. Sync debug mode is silent on both."""
+"""Waits for the whole device, for an event, or at a barrier. Sync debug mode misses them."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -6,23 +6,28 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Literal
 
 import torch
+import torch.distributed
 
+from syncbench._session.dynamo import unseen_by_dynamo
 from syncbench._session.patches import patched, patched_builtin
 
-Scope = Literal["device", "event"]
+Scope = Literal["stream", "device", "event"]
 
 
 @contextmanager
 def watched_fences(
     waited: Callable[[str, Scope], None], muted: Callable[[], AbstractContextManager[None]]
 ) -> Iterator[None]:
-    def reporting(wait: Callable[..., None], op: str, scope: Scope, blocks: Callable[..., bool]) -> Any:
+    def reporting(wait: Callable[..., Any], op: str, scope: Scope, blocks: Callable[..., bool]) -> Any:
         @functools.wraps(wait)
-        def fence(*args: Any) -> None:
+        @unseen_by_dynamo
+        def fence(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling() or not blocks(*args, **kwargs):
+                return wait(*args, **kwargs)
             with muted():
-                wait(*args)
-            if blocks(*args):
-                waited(op, scope)
+                result = wait(*args, **kwargs)
+            waited(op, scope)
+            return result
 
         return fence
 
@@ -36,6 +41,10 @@ def watched_fences(
         # A subclass would not do, since streams hand out events of the type itself.
         fence = reporting(torch.Event.synchronize, "Event.synchronize", "event", _is_recorded)
         stack.enter_context(patched_builtin(torch.Event, "synchronize", fence))
+        if torch.distributed.is_available():
+            group = torch.distributed.ProcessGroup
+            fence = reporting(group.barrier, "c10d::barrier", "stream", _is_blocking_nccl)
+            stack.enter_context(patched(group, "barrier", fence))
         yield
 
 
@@ -46,3 +55,10 @@ def _has_device(*_: object) -> bool:
 def _is_recorded(event: Any) -> bool:
     """An event gets its handle when it is first recorded. Until then there is nothing to wait for."""
     return bool(event.cuda_event if isinstance(event, torch.cuda.Event) else event.event_id)
+
+
+def _is_blocking_nccl(group: Any, opts: Any = None, **_: object) -> bool:
+    """Such a barrier waits for the stream. From torch 2.16 on, it does so without a warning."""
+    if getattr(opts, "asyncOp", True) or opts.device is None or opts.device.type != "cuda":
+        return False
+    return "nccl" in group._get_backend(opts.device).name() and not torch.cuda.is_current_stream_capturing()

@@ -2,28 +2,108 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from syncbench._session.session import thread_rules
+from syncbench._cuda import marks
+from syncbench._events import Event, Sync, Wait
+from syncbench._session.dynamo import unseen_by_dynamo
+from syncbench._session.patches import patched
+from syncbench._session.session import Session, rules, thread_rules
+
+_autograd: Any = torch.autograd
+
+
+class StepProfiler:
+    """Profiles a few steps of one thread, and marks in the trace where each step and each counted wait ends.
+
+    The first step only warms up: the profiler is slow to start, and the GPU's queue drains meanwhile.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._numbers: dict[Sync, int] = {}
+        self._profiler = torch.profiler.profile(activities=torch.profiler.supported_activities())
+        self._listening = ExitStack()
+        self._nvtx_range: int | None = None
+
+    @property
+    def syncs(self) -> list[Sync]:
+        """By their numbers in the marks."""
+        return list(self._numbers)
+
+    def start(self) -> None:
+        with _unnoticed():
+            self._profiler.start()
+            self._profiler.add_metadata(marks.METADATA_KEY, "1")
+        self._listening.enter_context(self._session.listening(self._hear))
+
+    def step_ended(self, number: int) -> None:
+        _mark(marks.step_end(number))
+        self._end_nvtx_range()
+        self._nvtx_range = torch.cuda.nvtx.range_start(f"step {number + 1}")
+
+    def stop(self, path: Path | None) -> None:
+        """Save a Chrome trace there, which waits for the device. Without a path, nothing waits."""
+        self._listening.close()
+        self._end_nvtx_range()
+        with _unnoticed():
+            if path is None:
+                _autograd._disable_profiler()
+                _autograd.profiler._run_on_profiler_stop()
+            else:
+                self._profiler.stop()
+                self._profiler.export_chrome_trace(str(path))
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, Wait):
+            sync = event.sync
+            number = self._numbers.setdefault(sync, len(self._numbers))
+            _mark(marks.wait(event.scope, number, sync.file and f"{sync.file}:{sync.line}"))
+
+    def _end_nvtx_range(self) -> None:
+        if self._nvtx_range is not None:
+            torch.cuda.nvtx.range_end(self._nvtx_range)
+            self._nvtx_range = None
+
+
+def _mark(name: str) -> None:
+    """`record_function` would take ten times as long, while the GPU stands idle behind a wait."""
+    _autograd._record_function_with_args_exit(_autograd._record_function_with_args_enter(name))
+    torch.cuda.nvtx.mark(name)
 
 
 @contextmanager
-def traced(path: Path) -> Iterator[None]:
-    """Profile the block, and save a Chrome trace at `path` unless the block raises."""
-    profiler = torch.profiler.profile(activities=torch.profiler.supported_activities(), acc_events=True)
-    # The profiler drains the device as it stops, and that sync is not the program's.
-    with thread_rules(unobserved=True), _without_markers():
-        profiler.start()
-    try:
+def watched_profilers(starting: Callable[[], None]) -> Iterator[None]:
+    """Call `starting` before the program starts a profiler of its own. A thread can have only one."""
+
+    def announced(start: Callable[..., Any]) -> Callable[..., Any]:
+        @unseen_by_dynamo
+        def announce(*args: Any, **kwargs: Any) -> Any:
+            if not rules.unobserved:
+                starting()
+            return start(*args, **kwargs)
+
+        return announce
+
+    with ExitStack() as stack:
+        for name in ("_prepare_profiler", "_enable_profiler"):
+            stack.enter_context(
+                patched(_autograd.profiler, name, announced(getattr(_autograd.profiler, name)))
+            )
         yield
-    finally:
-        with thread_rules(unobserved=True), _without_markers():
-            profiler.stop()
-    profiler.export_chrome_trace(str(path))
+
+
+@contextmanager
+def _unnoticed() -> Iterator[None]:
+    """The profiler drains the device as it stops, and neither that sync nor its remarks are the program's."""
+    with thread_rules(unobserved=True), _without_markers(), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 @contextmanager

@@ -15,10 +15,12 @@ from contextlib import contextmanager
 from types import FrameType, ModuleType
 from typing import Any
 
+from syncbench._session.dynamo import unseen_by_dynamo
 from syncbench._session.patches import patched
 
 _LOAD_ATTR = dis.opmap["LOAD_ATTR"]
 _internals: Any = warnings
+unseen_by_dynamo(warnings.WarningMessage.__init__)  # the interpreter makes one for each warning
 
 
 class WarningTap:
@@ -37,6 +39,7 @@ class WarningTap:
     def installed(self) -> Iterator[None]:
         show_others = _internals._showwarnmsg
 
+        @unseen_by_dynamo
         def show(warning: warnings.WarningMessage) -> None:
             if not self._is_passing_on() and str(warning.message).startswith(self._text):
                 self._heard(sys._getframe(1))
@@ -66,6 +69,7 @@ class WarningTap:
     def _is_passing_on(self) -> bool:
         return getattr(self._thread, "is_passing_on", False)
 
+    @unseen_by_dynamo
     def _get(self, module: ModuleType) -> Any:
         programs = vars(module)["filters"]
         if self._is_passing_on() or _is_reading_attribute(sys._getframe().f_back):
@@ -73,6 +77,7 @@ class WarningTap:
         self._with_ours[:] = [self._filter, *programs]
         return self._with_ours
 
+    @unseen_by_dynamo
     def _set(self, module: ModuleType, filters: Any) -> None:
         vars(module)["filters"] = filters[1:] if filters is self._with_ours else filters
 

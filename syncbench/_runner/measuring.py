@@ -1,6 +1,5 @@
-"""The passes that need a real GPU and none of our hooks: one under the profiler, and fair timing."""
+"""The passes that need a real GPU: fair timing with none of our hooks, and then one under the profiler."""
 
-import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,15 +8,15 @@ from pathlib import Path
 import torch
 
 from syncbench._capture.api import device_work
-from syncbench._cuda.tracing import named_range, traced
-from syncbench._events import Sync
-from syncbench._files import replace_file
+from syncbench._cuda import cupti
+from syncbench._cuda.tracing import StepProfiler, named_range
 from syncbench._record.result import Run, SweepPoint, Times
 from syncbench._runner.definition import Step, fresh
 from syncbench._runner.failures import describe
 from syncbench._runner.files import CaseFile
+from syncbench._session.session import Session
 from syncbench._timing.abba import PAIRS, time_variants
-from syncbench._traces.join import add_measurements
+from syncbench._traces.join import add_measurements, keep_trace
 
 _CALLS_PER_BLOCK = 5
 _SWEEP_MS = (0, 30, 100, 330)
@@ -25,28 +24,41 @@ _SWEEP_MS = (0, 30, 100, 330)
 _SWEEP_PAIRS, _SWEEP_CALLS_PER_BLOCK = 6, 2
 
 
-def add_profile(file: CaseFile, run: Run, syncs_by_step: Sequence[Sequence[Sync]], out: Path | None) -> None:
+def add_profile(file: CaseFile, run: Run, session: Session, out: Path | None) -> None:
     """Give the run its timeline and its sites their blocked times. With `out`, keep the trace there."""
-    with tempfile.TemporaryDirectory(prefix="syncbench-") as folder:
-        trace = Path(folder, re.sub(r"[^\w.-]", "_", f"{run.name}.{run.variant}.trace.json"))
-        with _noting_failure([run], "The profiler pass"):
-            _record_trace(file, run, trace)
-            add_measurements(run, trace, syncs_by_step)
-        if out and trace.exists():
-            replace_file(out / trace.name, trace.read_bytes())
+    with (
+        tempfile.TemporaryDirectory(prefix="syncbench-") as folder,
+        _noting_failure([run], "The profiler pass"),
+    ):
+        if cupti.would_crash():
+            run.note_on_times(cupti.CRASH_NOTE)
+            return
+        trace, profiler = Path(folder, "trace.json"), StepProfiler(session)
+        _record_trace(file, run, profiler, trace)
+        if out:
+            keep_trace(trace, out, run)
+        add_measurements(run, trace, profiler.syncs)
 
 
-def _record_trace(file: CaseFile, run: Run, trace: Path) -> None:
+def _record_trace(file: CaseFile, run: Run, profiler: StepProfiler, trace: Path) -> None:
     with fresh(file) as definition:
         step = definition.make_step(run.variant)
-        for _ in range(definition.warmup):
+        # The last warm-up step runs under the profiler, so that the first counted one finds the queue in use.
+        for _ in range(definition.warmup - 1):
             step()
-        torch.cuda.synchronize()
-        with traced(trace), named_range(run.name), named_range(run.variant):
-            for number in range(1, definition.steps + 1):
-                device_work(definition.queued_ms or 0)
-                with named_range(f"step {number}"):
-                    step()
+        profiler.start()
+        try:
+            with named_range(run.name), named_range(run.variant):
+                for number in range(definition.steps + 1):
+                    if number or definition.warmup:
+                        device_work(definition.queued_ms or 0)
+                        with named_range(f"step {number}"):
+                            step()
+                    profiler.step_ended(number)
+        except BaseException:
+            profiler.stop(None)
+            raise
+        profiler.stop(trace)
 
 
 def add_times(file: CaseFile, runs: Sequence[Run], *, with_sweep: bool) -> None:
@@ -85,4 +97,4 @@ def _noting_failure(runs: Sequence[Run], what: str) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         for run in runs:
-            run.notes.append(f"{what} stopped at {describe(error)}")
+            run.note_on_times(f"{what} stopped at {describe(error)}")

@@ -8,8 +8,8 @@ from typing import Literal
 from syncbench._record.result import Ratio
 
 CONFIDENCE = 0.95
-FEWEST_PAIRS = 6
-"""With fewer, even the whole range of the ratios is no 95% interval."""
+_STUDENTS_T = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
+"""By the number of pairs. With so few, even the whole range of the ratios is no 95% interval."""
 _NOISE_BAND = 0.01
 """A change counts only when its whole interval lies further than this from 1."""
 _CHANGE_WORTH_FINDING = 0.05
@@ -20,14 +20,21 @@ def paired_ratio(reference: Sequence[float], variant: Sequence[float]) -> Ratio 
     """The median of `variant[i] / reference[i]`. None when the clock was too coarse to time a block.
 
     The interval is the sign test's. It assumes nothing of the noise, which has long tails on a GPU.
+    Under 6 pairs it is Student's, which takes the noise to be normal: fair only for medians of many steps.
     """
-    if len(reference) < FEWEST_PAIRS:
-        raise ValueError(f"a 95% interval needs at least {FEWEST_PAIRS} pairs, not {len(reference)}")
+    if len(reference) < 2:
+        raise ValueError(f"an interval needs at least 2 pairs, not {len(reference)}")
     if min(*reference, *variant) <= 0:
         return None
     ratios = sorted(time / base for base, time in zip(reference, variant, strict=True))
-    outside = _ratios_outside_each_end(len(ratios))
-    low, high = ratios[outside], ratios[-1 - outside]
+    if len(ratios) in _STUDENTS_T:
+        logarithms = [math.log(ratio) for ratio in ratios]
+        middle = statistics.fmean(logarithms)
+        reach = _STUDENTS_T[len(ratios)] * statistics.stdev(logarithms) / math.sqrt(len(ratios))
+        low, high = math.exp(middle - reach), math.exp(middle + reach)
+    else:
+        outside = _ratios_outside_each_end(len(ratios))
+        low, high = ratios[outside], ratios[-1 - outside]
     return Ratio(median=statistics.median(ratios), low=low, high=high, verdict=_verdict(low, high))
 
 

@@ -25,6 +25,14 @@ from syncbench._traces.tables import (
 
 _LARGEST_ID = 2**62
 _Id = Annotated[int, msgspec.Meta(ge=-_LARGEST_ID, le=_LARGEST_ID)]
+_OTHER_ACCELERATORS = {
+    "xpu": "an Intel GPU (XPU)",
+    "mtia": "an MTIA accelerator",
+    "hpu": "a Gaudi accelerator (HPU)",
+    "glow": "a Glow accelerator",
+    "privateuse1": "an out-of-tree accelerator (PrivateUse1)",
+}
+"""By the first word of an event's category. Their waits have other names, so none would be found."""
 _HIP_COPY_KINDS = {"1": 1, "2": 2, "3": 3}
 
 
@@ -80,6 +88,10 @@ def read_kineto(path: Path, max_bytes: int, progress: Progress | None = None) ->
             else:
                 stream.skip()
     stream.require_end()
+    if accelerator := events.other_accelerator():
+        raise UsageError(
+            f"{path}: it is a trace of {accelerator}, and only CUDA's and ROCm's syncs can be read"
+        )
     trace = events.builder.build(is_kineto=True)
     if not (len(trace.calls) or len(trace.work) or len(trace.spans)):
         raise ForeignFileError(f"{path}: it is a trace, but holds no events from torch.profiler")
@@ -122,6 +134,10 @@ class _EventReader:
             for event in batch:
                 if event.ph == "X" and (handle := handlers[event.cat]):
                     handle(event)
+
+    def other_accelerator(self) -> str | None:
+        prefixes = (category.lower().partition("_")[0] for category in self._handlers)
+        return next(filter(None, map(_OTHER_ACCELERATORS.get, prefixes)), None)
 
     def _decode(self, text: bytes) -> list[_Event]:
         try:

@@ -1,12 +1,14 @@
-"""Finds a trace's steps: the profiler's own marks, else numbered ranges, else optimizer updates."""
+"""Finds a trace's steps: our marks, else the profiler's, else numbered ranges, else optimizer updates."""
 
 import re
 import statistics
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
+from syncbench._cuda import marks
 from syncbench._events import StepBasis
 from syncbench._model.activity import Step
 from syncbench._traces.tables import SpanKind, Trace
@@ -29,6 +31,10 @@ def is_step_name(name: str) -> bool:
 
 
 def find_steps(trace: Trace) -> Steps:
+    if len(ends := ranges_named(trace, marks.STEP_END)) > 1:
+        names = (marks.STEP_END.sub(r"\1", end.name) for end in ends[1:])
+        spans = ((previous.start_us, end.start_us) for previous, end in pairwise(ends))
+        return Steps([Step(name, *span) for name, span in zip(names, spans, strict=True)], "marked")
     for pattern in (_PROFILER_STEP, _NUMBERED_RANGE):
         if ranges := ranges_named(trace, pattern):
             steps = [Step(str(int(pattern.sub(r"\1", r.name))), r.start_us, r.end_us) for r in ranges]

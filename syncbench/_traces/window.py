@@ -21,11 +21,15 @@ _WORK_KINDS: tuple[Literal["kernel", "copy", "memset"], ...] = ("kernel", "copy"
 _NOTHING_AWAITED = Awaited()
 
 
-def window(analysis: Analysis, most_calls: int = MOST_CALLS) -> Activity:
+def window(analysis: Analysis, most_calls: int = MOST_CALLS, *, with_warm_up: bool = False) -> Activity:
+    """`with_warm_up` asks for what precedes the steps as well, if that fits, and for nothing after them."""
     trace = analysis.trace
     rows = np.flatnonzero(~analysis.roles.among("other"))
     start_us, stop_us = _bounds(analysis, trace.calls[rows], most_calls)
     starts = trace.calls["start"][rows]
+    if with_warm_up:
+        stop_us = min(stop_us, analysis.steps.steps[-1].end_us)
+        start_us = analysis.start_us if np.searchsorted(starts, stop_us) <= most_calls else start_us
     rows = rows[(starts >= start_us) & (starts < stop_us)]
     calls = dict(zip(rows.tolist(), _calls(analysis, rows), strict=True))
     closing = [calls[wait.rows[-1]] for wait in analysis.closing_syncs if wait.rows[-1] in calls]

@@ -115,6 +115,11 @@ void trace_call(const api_call *call) {
 
 /* ---- What Kineto calls. Its other CUPTI functions return success (see ./run). ---- */
 
+/* The real CUPTI fails here on the stub, or from CUDA 13.2 on crashes. */
+static CUptiResult status(void) { return has_clock && !getenv("NULLCUDA_NO_CUPTI") ? 0 : CUPTI_ERROR_UNKNOWN; }
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFunc callback, void *data) { return status(); }
+CUptiResult cuptiGetResultString(CUptiResult result, const char **text) { *text = "nullcuda has no CUPTI here"; return 0; }
 CUptiResult cuptiGetVersion(uint32_t *version) { *version = CUPTI_API_VERSION; return 0; }
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc time) { profilers_time = time; return 0; }
 
@@ -125,7 +130,7 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
-    if (kind != CUPTI_ACTIVITY_KIND_RUNTIME) return 0;
+    if (status() || kind != CUPTI_ACTIVITY_KIND_RUNTIME) return status();
     first = read_both();
     is_tracing = 1;
     return 0;

@@ -34,7 +34,7 @@ void hold_back(void *stream, int64_t until);
 int64_t end_of_stream(void *stream), end_of_device(void);
 void sleep_until(int64_t time);
 
-/* ---- cupti.c, which is a library of its own and may be absent. ---- */
+/* ---- cupti.c, which is a library of its own, so that a test can leave it out. ---- */
 typedef struct {
     const char *name;
     int64_t start;

@@ -28,6 +28,13 @@ def test_a_clock_too_coarse_for_a_block_gives_no_ratio():
     assert paired_ratio([1, 0, 1, 1, 1, 1], [1] * 6) is None
 
 
-def test_too_few_pairs_are_refused():
-    with pytest.raises(ValueError, match="at least 6 pairs"):
-        paired_ratio([1] * 5, [1] * 5)
+def test_a_few_pairs_get_students_interval():
+    ratio = paired_ratio([1] * 3, [0.5, 1, 2])  # their logarithms have a deviation of log 2
+    assert (ratio.median, ratio.verdict) == (1, "inconclusive")
+    assert ratio.high == pytest.approx(2 ** (4.303 / 3**0.5)) == pytest.approx(1 / ratio.low)
+    assert paired_ratio([3, 3], [2, 2.01]).verdict == "faster"
+
+
+def test_one_pair_is_refused():
+    with pytest.raises(ValueError, match="at least 2 pairs"):
+        paired_ratio([1], [1])

@@ -35,7 +35,8 @@ def nested(make, names, start=0, end=100):
         ("linalg_inv _linalg_check_errors item", DOWN_PINNED, "error_check"),
         ("index to copy_", UP_PAGEABLE, "upload"),
         ("to _to_copy copy_", DOWN_PINNED, "download"),
-        ("linalg_eigh", DOWN_PINNED, "unknown"),
+        ("linalg_eigh", DOWN_PINNED, "error_check"),
+        ("_cudnn_rnn", DOWN_PINNED, "unknown"),
     ],
 )
 def test_the_operator_is_the_outermost_and_the_kind_follows_from_all(tmp_path, operators, copy, kind):
