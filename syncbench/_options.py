@@ -1,6 +1,7 @@
 """How a program is to be run. One value carries this from the command line into each profiled process."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from syncbench._errors import UsageError
 
@@ -18,6 +19,10 @@ class RunOptions:
     """FILE:LINE. A step ends each time that the program reaches it."""
     operators: bool = False
     """Whether `cuda` traces backward syncs to their operators and forward lines, which costs time."""
+    measure: Literal["nothing", "steps", "profile"] = "nothing"
+    """On `cuda`, "profile" times a few steps and then traces a few. "steps" times all, and counts no sync."""
+    trace_folder: str | None = None
+    """Where to keep those traces."""
     shapes_only: bool = False
     """Whether `sim` skips the arithmetic of large tensors."""
     step_ms: float | None = None

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from syncbench._capture import positions
+from syncbench._capture.measurements import Timed, Traced
 from syncbench._events import Event, Launch, LoopLines, Source, Stall, Sync, Wait
 from syncbench._options import RunOptions
 from syncbench._session import host_clock
@@ -101,7 +102,9 @@ class Window:
     is_open: bool
 
 
-Entry = Event | positions.Entry | Status | Refusal | Forward | Backward | OptimizerStep | Window
+Entry = (
+    Event | positions.Entry | Status | Refusal | Forward | Backward | OptimizerStep | Window | Timed | Traced
+)
 
 _MAY_WAIT = (Launch, positions.LoopMet, positions.Position, positions.LoopLeft)
 """They are many, and of no use without an entry that follows."""

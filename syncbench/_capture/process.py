@@ -37,6 +37,8 @@ def start(*, is_fork: bool = False) -> None:
     settings.is_child |= is_fork
     recorder = Recorder(settings, backend)
     hooks.enter_context(backend.session.listening(recorder.event))
+    if recorder.measurer:
+        hooks.enter_context(recorder.measurer.installed())
     for note in backend.session.notes:
         recorder.event(Note(text=note))
     if backend.name == "sim":
@@ -80,6 +82,7 @@ def _start_backend(settings: journal.Settings, hooks: ExitStack) -> backends.Bac
                 settings.options.backend,
                 options=settings.options,
                 working_directory=Path(settings.working_directory),
+                instrumented=settings.options.measure != "steps",
             )
         )
         if backend.name == "sim":

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from syncbench._capture import journal
 from syncbench._capture.backends import Backend
 from syncbench._capture.loop_recorder import LoopRecorder
+from syncbench._capture.measurer import Measurer
 from syncbench._capture.outcome import Parameters, SkipFlags
 from syncbench._events import STEP_BASES, Event, Launch, StepBasis, StepBegin, StepEnd, Wait
 from syncbench._session.versions import libraries_that_use_torch, library_versions
@@ -30,6 +31,8 @@ class Recorder:
         self._settings = settings
         self._backend = backend
         self.loops = LoopRecorder(backend, self._write, self._want_launches)
+        measures = backend.name == "cuda" and settings.options.measure != "nothing"
+        self.measurer = Measurer(backend.session, Path(settings.folder), self._write) if measures else None
         self._reset()
         if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "").isdigit():
             self._status.rank = int(os.environ["RANK"])
@@ -153,6 +156,8 @@ class Recorder:
         status.libraries = library_versions([*self._site_files, *libraries_that_use_torch()])
         self._look_around()
         self._write_status()  # in case the device is past reading
+        if self.measurer:
+            self.measurer.finish(failed=error is not None)
         if error is None:
             status.skipped_on_device = self._skip_flags.skipped_steps()
             status.parameters_digest = self._parameters.digest()
@@ -172,6 +177,9 @@ class Recorder:
         if is_best and self._status.used_device and self._steps[basis].bit_count() == 1:
             self._status.loops = self._backend.session.locator.loops()
             self._write_status()
+        if is_best and self.measurer:
+            awaits_updates = basis == "module" and self._has_optimizer
+            self.measurer.step_ended(basis, self._steps[basis], may_trace=not awaits_updates)
 
     def _best_basis(self) -> StepBasis | None:
         return next((basis for basis in STEP_BASES if self._steps[basis]), None)

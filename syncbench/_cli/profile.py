@@ -42,7 +42,8 @@ def profile(
 ) -> None:
     """List every sync of an unmodified program, by line.
 
-    Child processes, threads and ranks are followed.
+    Child processes, threads and ranks are followed. On a GPU it also times the steps, and profiles a few of
+    them for the cost of each sync.
 
     \b
     Examples:
@@ -67,6 +68,8 @@ def profile(
         operators=operators,
         shapes_only=shapes_only,
         step_ms=step_ms,
+        measure="profile",
+        trace_folder=str(out) if out else None,
     )
     run = program.profile(command, options)
     result = Result(format=FORMAT, runs=[run])

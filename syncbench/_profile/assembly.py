@@ -45,8 +45,6 @@ def assemble(processes: list[Process], options: RunOptions) -> Run:
     errors = (p.status.error for p in workers if p.run.used_device and not _is_essential(p))
     if error := next(filter(None, errors), None):
         run.notes.append(f"A process that used the device ended with {error}, so some syncs may be missing.")
-    if run.source == "cuda":
-        run.notes.append("Syncs were counted, not timed. For their cost, save a trace for `syncbench trace`.")
     return run
 
 
@@ -100,6 +98,7 @@ def _run_of_rank(processes: list[Process], options: RunOptions) -> Run:
     add_loop_times(
         run, windows, lambda steps, events: add_estimates(steps, events, options.gpu, kernel_scale=scale)
     )
+    busiest.measured.add_to(run, options, busiest.status.rank)
     loops = [process.run.loop for process in processes if process.run.loop]
     if len(loops) > 1:
         skipped = [loop.skipped_updates for loop in loops if loop.skipped_updates is not None]

@@ -10,8 +10,10 @@ import msgspec
 
 from syncbench import _events as events
 from syncbench._capture import journal, positions
+from syncbench._capture.measurements import Timed, Traced
 from syncbench._errors import UsageError
 from syncbench._profile.loops import LoopFold
+from syncbench._profile.measured import Measured
 from syncbench._profile.updates import places_that_begin_updates, steps_that_end_updates
 from syncbench._record.fold import Fold
 from syncbench._record.result import Loop, Run
@@ -28,6 +30,7 @@ class Process:
     window: list[events.Event]
     """Whole steps, for the queue model. Empty if there are none to be had."""
     loops: LoopFold
+    measured: Measured
 
 
 def journals_in(folder: Path) -> list[Path]:
@@ -42,6 +45,7 @@ def pid_of(path: Path) -> int:
 def read_process(path: Path, *, name: str, variant: str) -> Process | None:
     """None if the process died before it said anything."""
     fold, window, loop, status = Fold(), _StepWindows(), _LoopTally(), None
+    measured = Measured()
     ends_update = steps_that_end_updates(_entries(path, only=(journal.Backward, journal.OptimizerStep)))
     regular = places_that_begin_updates(_entries(path, only=(journal.Forward, journal.OptimizerStep)))
     loops = LoopFold(_entries(path, only=(positions.LoopMet, positions.Position)))
@@ -51,6 +55,8 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
                 raise UsageError(entry.reason)
             case journal.Status():
                 status = entry
+            case Timed() | Traced():
+                measured.add(entry)
             case journal.Window():
                 window.switch(entry.is_open)
             case journal.Forward():
@@ -78,7 +84,7 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
     run.used_device = status.used_device or bool(run.sites)
     if loop.steps > loop.counts.updates:
         run.notes.append("Several optimizers step in turn. One round of them counts as one update.")
-    return Process(pid_of(path), status, run, window.whole_steps(run.step_basis), loops)
+    return Process(pid_of(path), status, run, window.whole_steps(run.step_basis), loops, measured)
 
 
 def _entries(path: Path, only: tuple[type, ...] = ()) -> Iterator[journal.Entry]:

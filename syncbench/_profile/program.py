@@ -63,9 +63,8 @@ def profile(
             )
         read = (read_process(path, name=name, variant=variant) for path in journals_in(Path(folder)))
         processes = [process for process in read if process]
-    if processes:
-        run = assemble(processes, options)
-    else:
+        run = assemble(processes, options) if processes else None  # it reads the traces in the folder
+    if run is None:
         run = Run(
             name=name,
             variant=variant,

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 import torch
 
 from syncbench._capture.backends import Backend
-from syncbench._events import EarlyRead, Event, Note, StepBegin, StepEnd, Sync, Wait
+from syncbench._events import EarlyRead, Event, Note, StepBegin, StepEnd
 from syncbench._record.fold import Fold
 from syncbench._runner.definition import Definition, Step
 from syncbench._runner.same_outputs import Outputs
@@ -25,7 +25,6 @@ class CountingPass:
         self.fold = Fold(warmed_up=True)
         self.window = Window(most_steps=10, most_events=20_000)
         """Every event of the first counted steps, if they are to be modelled."""
-        self.syncs_by_step: list[list[Sync]] = []
         self.outputs: Outputs = {}
         self.used_device = False
         self._backend = backend
@@ -49,7 +48,6 @@ class CountingPass:
     def _counted(self, step: Step, queued_ms: float | None) -> object:
         is_modelled = self._for_model and not self.window.is_full
         self._backend.session.wants_launches = is_modelled
-        self.syncs_by_step.append([])
         self._stage = "modelled" if is_modelled else "counted"
         try:
             if queued_ms:
@@ -71,8 +69,6 @@ class CountingPass:
         self.fold.add(event)
         if self._stage == "modelled":
             self.window.add(event)
-        if isinstance(event, Wait):
-            self.syncs_by_step[-1].append(event.sync)
 
     def _watching_device(self, call: Callable[[], _Value]) -> _Value:
         if self.used_device:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from syncbench._capture import backends
-from syncbench._events import Sync
 from syncbench._model.estimate import add_estimates, add_sweep
 from syncbench._model.gpus import gpu_profile
 from syncbench._options import RunOptions
@@ -49,7 +48,11 @@ def run_cases(
         if active.name == "cuda" and not counts_only:
             with backends.running("cuda", instrumented=False):
                 for case in cases:
-                    case.measure(out)
+                    case.time(with_sweep=out is not None)
+            # Last, since CUPTI stays attached once a profiler has run, and slows the host.
+            with backends.running("cuda") as active:
+                for case in cases:
+                    case.profile(active, out)
     except KeyboardInterrupt:
         started = [run for case in cases for run in case.runs]
         if not started:
@@ -75,7 +78,6 @@ class _RunningCase:
     record: Case = field(init=False)
     _definition: Definition | None = None
     _outputs: dict[str, Outputs] = field(default_factory=dict)
-    _syncs_by_step: dict[str, list[list[Sync]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.record = Case(name=self.file.name, summary=one_line(self.file.summary))
@@ -106,17 +108,21 @@ class _RunningCase:
         if not self.counts_only and not any(run.partial for run in self.runs):
             self._add_exhibits(definition)
 
-    def measure(self, out: Path | None) -> None:
-        from syncbench._runner.measuring import add_profile, add_times  # sim need not load the trace reader
+    def time(self, *, with_sweep: bool) -> None:
+        from syncbench._runner.measuring import add_times  # sim need not load the trace reader
 
-        whole_runs = [run for run in self.runs if not run.partial]
-        for run in whole_runs:
-            self.progress(f"{self.file.name}: profiling {run.variant}")
-            add_profile(self.file, run, self._syncs_by_step[run.variant], out)
         # A ratio is read as one to the first variant, so no other may take its place.
         if self.runs and not self.runs[0].partial:
             self.progress(f"{self.file.name}: timing")
-            add_times(self.file, whole_runs, with_sweep=out is not None)
+            add_times(self.file, [run for run in self.runs if not run.partial], with_sweep=with_sweep)
+
+    def profile(self, backend: backends.Backend, out: Path | None) -> None:
+        from syncbench._runner.measuring import add_profile
+
+        for run in self.runs:
+            if not run.partial:
+                self.progress(f"{self.file.name}: profiling {run.variant}")
+                add_profile(self.file, run, backend.session, out)
 
     def _count(self, variant: str) -> Run:
         assert self._definition
@@ -134,7 +140,7 @@ class _RunningCase:
         if attempt.failure:
             _mark_partial(run, attempt.failure)
             return run
-        self._outputs[variant], self._syncs_by_step[variant] = counting.outputs, counting.syncs_by_step
+        self._outputs[variant] = counting.outputs
         if (queued_ms := self._definition.queued_ms) is not None:
             run.queued_us = 1000 * queued_ms
         if is_modelled:

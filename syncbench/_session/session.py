@@ -21,6 +21,8 @@ class _ThreadRules(threading.local):
     forbidden = False
     allowed: str | None = None
     unobserved = False
+    overdue: Exception | None = None
+    """What a sync inside `no_sync()` should have raised, where C++ gave it no way to."""
 
 
 rules = _ThreadRules()
@@ -35,6 +37,8 @@ def thread_rules(**changes: bool | str | None) -> Iterator[None]:
         yield
     finally:
         vars(rules).update(previous)
+    if "forbidden" in changes and (error := vars(rules).pop("overdue", None)):
+        raise error
 
 
 def block_in_force() -> Block:

@@ -3,6 +3,7 @@
 from torch import Tensor, strided
 
 from syncbench._events import LARGEST_QUIET_UPLOAD
+from syncbench._session.staging import is_staged
 from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST, placement_of
@@ -27,7 +28,7 @@ def copied(target: Tensor, source: Tensor, non_blocking: bool) -> None:
         return
     host, device = (target, source) if is_download else (source, target)
     is_pinned = gpu.races.is_pinned(host)
-    is_direct = is_pinned and _needs_no_staging(host.expand_as(target), device)
+    is_direct = is_pinned and not is_staged(host.expand_as(target), device)
     if gpu.capture and gpu.is_capturing():
         if thread.call.hidden or gpu.compiled.removes("download" if is_download else "upload", _OP):
             return
@@ -49,12 +50,3 @@ def copied(target: Tensor, source: Tensor, non_blocking: bool) -> None:
         if not is_direct and nbytes > LARGEST_QUIET_UPLOAD:
             gpu.session.stall("upload", _OP, stream=gpu.stream, nbytes=nbytes)
         gpu.launch(_OP, nbytes=nbytes, crosses_bus=True, is_pageable=not is_direct)
-
-
-def _needs_no_staging(host: Tensor, device: Tensor) -> bool:
-    """Where one memcpy cannot serve the host's tensor, torch goes by way of a pageable one."""
-    if host.is_contiguous():
-        return True
-    by_stride = sorted(range(host.dim()), key=host.stride, reverse=True)
-    is_dense = host.permute(by_stride).is_contiguous()
-    return is_dense and (host.dtype, host.stride()) == (device.dtype, device.stride())
