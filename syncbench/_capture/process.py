@@ -11,6 +11,7 @@ from typing import NoReturn
 from syncbench._capture import backends, journal
 from syncbench._capture.loop import LoopFinder
 from syncbench._capture.recorder import Recorder
+from syncbench._capture.replays import Replays
 from syncbench._capture.threads import in_one_line
 from syncbench._errors import ExitCode, UsageError
 from syncbench._events import Note
@@ -45,7 +46,9 @@ def start(*, is_fork: bool = False) -> None:
         from syncbench._sim.standins.streams import TIMES_NOTE
 
         backend.session.note(TIMES_NOTE, is_on_times=True)  # any program may read a clock
-    hooks.enter_context(LoopFinder(recorder).installed())
+    replays = Replays(recorder)
+    hooks.enter_context(replays.installed())
+    hooks.enter_context(LoopFinder(replays).installed())
     hooks.enter_context(recorder.loops.installed())
 
     def finish() -> None:
