@@ -10,9 +10,9 @@ from syncbench._sim.device.placement import tensors_in
 from syncbench._sim.rules.forms import Call
 
 _NO_DATA = """
-    _nnz _reshape_alias _unsafe_view as_strided_ dense_dim detach_ empty empty_like empty_permuted
-    empty_strided new_empty new_empty_strided record_stream resize_ resize_as_ set_ sparse_dim squeeze_ t_
-    transpose_ unsqueeze_
+    _efficientzerotensor _nnz _reshape_alias _unsafe_view _wrap_tensor_autograd as_strided_ dense_dim detach_
+    empty empty_like empty_permuted empty_strided new_empty new_empty_strided record_stream resize_ resize_as_
+    set_ sparse_dim squeeze_ t_ transpose_ unsqueeze_
 """
 """They allocate, or deal in sizes and strides alone: a GPU runs no kernel for them."""
 _GATHERS = "_embedding_bag _embedding_bag_forward_only embedding gather index index_select masked_select take"
@@ -44,7 +44,7 @@ class Footprint:
         namespace, _, name = qualified_name.partition("::")
         is_aten = namespace == "aten"
         self.is_collective = namespace == "c10d" or namespace.startswith("_c10d_")
-        self.has_no_kernel = is_aten and (name in _NO_DATA.split() or name.startswith(("is_", "sym_")))
+        self.has_no_kernel = name in _NO_DATA.split() or (is_aten and name.startswith(("is_", "sym_")))
         first = set(parameters[:1])
         if namespace == "c10d" and name.endswith("_") and name not in _ONLY_READ_ON_SOME_RANKS:
             written = written | first

@@ -8,7 +8,8 @@ capture's was. Whatever was no tensor on the device, such as a learning rate, st
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +26,9 @@ from syncbench._sim.device.stream_order import Clock, next_number
 from syncbench._sim.private.internals import storage_of
 from syncbench._sim.private.raw import below_everything
 
+Offsets = dict[generators.DeviceGenerator, int]
+"""How far each generator has come since the graph's start."""
+
 _results: weakref.WeakSet[Any] = weakref.WeakSet()
 """The storages that captures have filled with NaN."""
 
@@ -35,12 +39,15 @@ class _Node:
     context: CallContext
     results: Sequence[tuple[int, Tensor]]
     """Where each new tensor goes, by its position among those that `run` returns."""
+    offsets: Offsets = field(default_factory=dict)
+    """Where it draws from. Activation checkpointing winds a generator back, to draw the same again."""
 
 
 @dataclass(slots=True)
 class Tape:
     nodes: list[_Node] = field(default_factory=list)
     touches: dict[tuple[int, Use], Touch] = field(default_factory=dict)
+    offsets_at_end: Offsets = field(default_factory=dict)
     last_replay: Clock = field(default_factory=dict)
 
     def replay(self) -> None:
@@ -48,17 +55,29 @@ class Tape:
         order.hold(stream, self.last_replay)  # CUDA runs the launches of one graph one after another
         gpu.races.stream_uses(self.touches.values(), stream, next_number())
         gpu.uses += 1
-        outer = thread.call
+        outer, starts = thread.call, {generator: generator.get_offset() for generator in self.offsets_at_end}
         try:
-            with below_everything():
+            with below_everything(), self._with_freed_memory():
                 for node in self.nodes:
                     thread.call = node.context
+                    _wind(starts, node.offsets)
                     results = list(tensors_in((node.run(),)))
                     for position, captured in node.results:
                         captured.copy_(results[position])
         finally:
             thread.call = outer
+            _wind(starts, self.offsets_at_end)
         self.last_replay = order.clock(stream)
+
+    @contextmanager
+    def _with_freed_memory(self) -> Iterator[None]:
+        """FSDP shrinks a storage to nothing between uses. On a GPU, the graph's pool keeps the memory."""
+        with ExitStack() as afterwards:
+            for storage, use in self.touches.values():
+                if (size := storage.nbytes()) < use.region.stop:
+                    afterwards.callback(storage.resize_, size)
+                    storage.resize_(use.region.stop)
+            yield
 
 
 class Recording(Capture):
@@ -71,7 +90,10 @@ class Recording(Capture):
         self._made: dict[int, Tensor] = {}
         self._saved: dict[int, tuple[Tensor, Tensor]] = {}
         in_use = (generators.defaults[gpu.selection.device], *generators.all_on_device())
-        self._offsets = {generator: generator.get_offset() for generator in in_use}
+        self._starts = {generator: generator.get_offset() for generator in in_use}
+
+    def offsets(self) -> Offsets:
+        return {generator: generator.get_offset() - start for generator, start in self._starts.items()}
 
     def save(self, tensors: Iterable[Tensor]) -> None:
         """Call before work that may write them."""
@@ -102,6 +124,7 @@ class Recording(Capture):
         kwargs: dict[str, Any],
         results: Iterable[tuple[int, Tensor]],
         *,
+        offsets: Offsets,
         is_copy: bool,
     ) -> None:
         with below_everything():
@@ -112,12 +135,13 @@ class Recording(Capture):
         if context.ambient is None:  # the backward pass told a factory its place, and will be over by then
             context.ambient = max((placement_of(tensor) for _, tensor in kept), default=HOST)
         self._made |= {id(storage_of(new)): new for _, new in kept if new.layout is torch.strided}
-        self._add(_Node(functools.partial(_call, run, args, kwargs), context, kept))
+        self._add(_Node(functools.partial(_call, run, args, kwargs), context, kept, offsets))
 
     def add_opaque(self, run: Callable[[], object]) -> None:
         self._add(_Node(run, CallContext(), ()))
 
     def _add(self, node: _Node) -> None:
+        node.context.is_batched = bool(self.tape.nodes)
         self.tape.nodes.append(node)
         self._last_work[gpu.stream] = next_number()
 
@@ -129,8 +153,8 @@ class Recording(Capture):
         return any(last > over(stream) for stream, last in self._last_work.items() if stream != self.origin)
 
     def undo(self) -> None:
-        for generator in generators.all_on_device():
-            generator.set_offset(self._offsets.get(generator, 0))
+        self.tape.offsets_at_end = self.offsets()
+        _wind(self._starts, dict.fromkeys(self._starts, 0))
         with below_everything():
             for whole, before in self._saved.values():
                 if storage_of(whole).nbytes() >= before.numel():
@@ -140,6 +164,11 @@ class Recording(Capture):
                 if tensor.is_floating_point() and tensor.element_size() > 1:
                     _all_of(storage_of(tensor), tensor.dtype).fill_(torch.nan)
                     _results.add(storage_of(tensor))
+
+
+def _wind(starts: Offsets, offsets: Offsets) -> None:
+    for generator, offset in offsets.items():
+        generator.set_offset(starts[generator] + offset)
 
 
 def _call(run: Callable[..., object], args: Sequence[Any], kwargs: dict[str, Any]) -> object:

@@ -19,7 +19,7 @@ from syncbench._sim.operators.footprint import Operand
 from syncbench._sim.operators.kernel import Args, Kernel, Kwargs
 from syncbench._sim.operators.tape import Recording
 from syncbench._sim.private import dispatcher
-from syncbench._sim.private.internals import functions_unseen, storage_of
+from syncbench._sim.private.internals import functions_unseen, is_wrapper_subclass, storage_of
 from syncbench._sim.private.raw import finish_collective
 
 Run = Callable[[Args, Kwargs], Any]
@@ -81,6 +81,7 @@ class _Watched:
             is_collective = self._footprint.is_collective  # their schemas do not say what they write
             recording.save(operand.tensor for operand in operands if operand.writes or is_collective)
             recording.hide_nans(operand.tensor for operand in operands)
+        offsets = recording.offsets() if recording and kernel.draws else {}
         if self._awaits_collectives:
             await_collectives()
         # Numbered before it runs, so that a wait inside it, as in a blocking copy, is a wait for it.
@@ -96,7 +97,8 @@ class _Watched:
         if recording and (is_on_device or any(on_device(tensor) for _, tensor in new)):
             if self._footprint.is_collective:
                 finish_collective(result)  # or gloo would write after the capture has been undone
-            recording.add_operator(self._replay, args, kwargs, new, is_copy=kernel.name in _COPIES)
+            is_copy = kernel.name in _COPIES
+            recording.add_operator(self._replay, args, kwargs, new, offsets=offsets, is_copy=is_copy)
         _report([*operands, *(Operand(tensor, writes=True) for _, tensor in new)], number, recording)
         if self._footprint.is_collective and not self._awaits_collectives:
             gpu.races.order.hold(_COLLECTIVES_STREAM, gpu.races.order.clock(gpu.stream))
@@ -148,7 +150,11 @@ def _run_collective(run: Run, args: Args, kwargs: Kwargs) -> Any:
 def _new_tensors(result: object, operands: Sequence[Operand]) -> list[tuple[int, Tensor]]:
     """With their positions. Some operators hand back an argument, though their schema says otherwise."""
     given = {_identity(operand.tensor) for operand in operands}
-    return [(at, tensor) for at, tensor in enumerate(tensors_in((result,))) if _identity(tensor) not in given]
+    return [
+        (position, tensor)
+        for position, tensor in enumerate(tensors_in((result,)))
+        if not (tensor.is_meta or is_wrapper_subclass(tensor) or _identity(tensor) in given)
+    ]
 
 
 def _identity(tensor: Tensor) -> int:

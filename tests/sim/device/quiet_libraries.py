@@ -91,6 +91,24 @@ def fsdp1(**options):
     train(fsdp.FullyShardedDataParallel(layers(), auto_wrap_policy=policy, device_id=device, **options))
 
 
+def in_a_graph(model):
+    """The gradients that a replay leaves are those of an eager step on the same batch."""
+    x = torch.zeros(2, 4, device="cuda")
+
+    def step():
+        model.zero_grad()
+        model(x).square().sum().backward()
+        return [getattr(p.grad, "to_local", p.grad.detach)() for p in model.parameters()]
+
+    for _ in range(11):  # as DDP asks
+        step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        gradients = step()
+    x.normal_().add_(dist.get_rank())
+    graph.replay()
+    assert [each.tolist() for each in gradients] == [each.tolist() for each in step()]
+
+
 def activations_on_the_host():
     with torch.autograd.graph.save_on_cpu(pin_memory=True):
         train(layers().cuda())
@@ -110,6 +128,8 @@ ON_RANKS = {
     "FSDP2 offloads": lambda: train(sharded(offload_policy=fsdp.CPUOffloadPolicy())),
     "FSDP2 replicates": lambda: train(sharded(mesh=hybrid_mesh())),
     "FSDP2 without its waits": fsdp2_without_its_waits,
+    "DDP in a graph": lambda: in_a_graph(ddp()),
+    "FSDP2 in a graph": lambda: in_a_graph(sharded()),
     "FSDP1": fsdp1,
     "FSDP1 offloads": lambda: fsdp1(cpu_offload=fsdp.CPUOffload(True)),
     "save_on_cpu": activations_on_the_host,

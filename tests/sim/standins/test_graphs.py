@@ -6,6 +6,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed._functional_collectives import all_reduce
+from torch.utils.checkpoint import checkpoint
 
 from syncbench._events import EarlyRead, Launch, Note, Wait
 from syncbench._sim.device.gpu import CannotSimulateError
@@ -82,7 +84,8 @@ def test_a_capture_computes_nothing(events):
     events.clear()
     graph.replay()
     graph.replay()
-    assert (len(only(events, Launch)), len(only(events, Wait))) == (4, 0)
+    assert [launch.is_batched for launch in only(events, Launch)] == [False, True] * 2
+    assert not only(events, Wait)
     assert (total.tolist(), result.tolist()) == ([2, 2], [4, 4])
 
 
@@ -165,6 +168,22 @@ def test_each_replay_draws_anew(sim):
     assert [graph.replay() or drawn.tolist() for _ in range(2)] == expected
 
 
+def test_a_checkpoint_draws_the_same_mask_again(sim):
+    x = torch.ones(64).cuda().requires_grad_()
+
+    def step():
+        dropped = checkpoint(nn.functional.dropout, x, use_reentrant=False)
+        return dropped.detach(), *torch.autograd.grad(dropped.sum(), x)
+
+    torch.manual_seed(0)
+    expected = [step()[0].tolist() for _ in range(2)]
+    torch.manual_seed(0)
+    graph, (dropped, gradient) = captured(step)
+    for mask in expected:
+        graph.replay()
+        assert dropped.tolist() == gradient.tolist() == mask
+
+
 def test_one_graph_may_sample_from_anothers_result(sim):
     logits = torch.tensor([0.0, 99.0]).cuda()
     first, weights = captured(lambda: logits.softmax(0))
@@ -188,6 +207,20 @@ def test_a_custom_operators_python_is_not_replayed(sim):
     assert (result.item(), len(calls)) == (1, 1)
 
 
+@pytest.mark.one_release
+def test_compiled_code_is_captured_without_the_uploads_that_inductor_removes(sim):
+    @torch.compile
+    def scaled(x):
+        return x[[1, 0]] * torch.tensor(2.0, device="cuda")
+
+    x = torch.zeros(2).cuda()
+    scaled(x)
+    graph, result = captured(lambda: scaled(x))
+    x.copy_(torch.tensor([1.0, 2.0]))
+    graph.replay()
+    assert result.tolist() == [4, 2]
+
+
 def test_collectives_are_replayed(sim):
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
     try:
@@ -197,6 +230,10 @@ def test_collectives_are_replayed(sim):
         x.fill_(2)
         graph.replay()
         assert gathered.tolist() == [3, 3]
+        graph, total = captured(lambda: all_reduce(x, "sum", dist.group.WORLD) + 1)
+        x.fill_(4)
+        graph.replay()
+        assert total.tolist() == [5, 5]
     finally:
         dist.destroy_process_group()
 
