@@ -126,7 +126,7 @@ class Gpu:
     def queue(self, launch: Launch) -> None:
         if not self.is_capturing():
             launch.stream = self.stream
-            launch.is_batched |= self.compiled.batches_launch()
+            launch.is_batched |= thread.call.is_batched or self.compiled.batches_launch()
             self.session.emit(launch)
 
     def wait(self, kind: Kind, op: str, *, nbytes: int = 0, operands: Sequence[object] = ()) -> None:
