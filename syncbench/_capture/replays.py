@@ -33,6 +33,7 @@ class Replays:
         self._held: weakref.WeakKeyDictionary[Any, list[_Call]] = weakref.WeakKeyDictionary()
         self._holding: list[_Call] | None = None
 
+    @unseen_by_dynamo
     def __getattr__(self, name: str) -> Callable[..., None]:
         tell = functools.partial(self._tell, name)
         setattr(self, name, tell)
