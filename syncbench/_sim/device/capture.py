@@ -60,7 +60,7 @@ class Capture:
 
     def _spoil(self, error: str, place: Place | None) -> NoReturn:
         self.is_spoiled = True
-        self._note("needs an answer from the device", place)
+        self._note("waits for the device, or asks whether its work is over", place)
         raise cuda_error(error)
 
     def _note(self, fault: str, place: Place | None) -> None:
