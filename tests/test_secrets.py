@@ -27,6 +27,22 @@ SECRET = "s3cr3t-Value"
         ["-c", f"HF_HOME=x python train.py --token {SECRET} --lr 1"],
         ["-c", f"python train.py --api-key='{SECRET}'"],
         [f"hf_{SECRET}abcdefghijklmnop"],
+        ["--api-keys", "first", SECRET],
+        ["--secrets", SECRET],
+        ["--wandbkey", SECRET],
+        ["--HFTokens", SECRET],
+        ["--aws-secret-access-key-id", SECRET],
+        ["--token-value", SECRET],
+        ["--db-connection-string", SECRET],
+        ["--slack-webhook-url", f"https://example.org/T0/{SECRET}"],
+        ["--notify", f"https://hooks.example.org/services/T0/{SECRET}"],
+        ["--notify", f"https://example.org/api/webhooks/1/{SECRET}"],
+        [f"+logger.api_keys=[first,{SECRET}]"],
+        [f"postgres://me:a/{SECRET}@example.org/data"],
+        [f"redis://:{SECRET}/#?@example.org"],
+        [f"https://example.org/data?X-Amz-Signature={SECRET}"],
+        ["-u", f"me:{SECRET}"],
+        ["-c", f"python train.py --api-keys first {SECRET} && true"],
     ],
 )
 def test_a_secret_leaves_the_command(arguments):
@@ -36,13 +52,44 @@ def test_a_secret_leaves_the_command(arguments):
     assert redacted[:2] + redacted[-2:] == ["python", "train.py", "--steps", "4"]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        'get("https://example.org/x?api_key={}", loss.item())',
+        "get(f'https://example.org/x?n={{n.item()}}&sig={}')",
+        'connect("host=h password={} port=1")',
+        'connect("mysql://me:a/{}@h/db")',
+        'post(headers={{"X": "Bearer {}"}})',
+        'post("https://hooks.example.org/T0/{}")',
+        'post(auth=("me", "{}"))',
+        'run(["train", "--api-key", "{}"])',
+        'os.getenv("WANDB_API_KEY", "{}")',
+        'api_key: str = b"{}"',
+        'Client(api_keys=["{}"])',
+    ],
+)
+def test_a_secret_leaves_a_source_line(line):
+    redacted = redact_source(line.format(SECRET))
+    assert SECRET not in redacted
+    assert redacted[:4] == line[:4]
+
+
 def test_harmless_arguments_stay():
     command = "a.py --tokenizer gpt2 --max-tokens 8 --monkey x --use-auth --x=1 https://example.org/a@b"
+    command += " --max_new_tokens=100 --eos-token-id 2 --num-key-value-heads 8 --bypass x -u train.py"
     assert redact_command(command.split()) == command.split()
 
 
 @pytest.mark.parametrize(
-    "line", ["token = logits.argmax().item()", "if key == 'attention_mask':", "f(key=k.item())"]
+    "line",
+    [
+        "token = logits.argmax().item()",
+        "if key == 'attention_mask':",
+        "f(key=k.item())",
+        'print(f"?token={t.item()}")',
+        'd.get("key", "attention_mask")',
+        "rk_steps_Between_outputs_1.item()",
+    ],
 )
 def test_source_lines_about_tokens_and_keys_stay(line):
     assert redact_source(line) == line

@@ -18,6 +18,8 @@ _QUIET_SETTINGS = (
     "core.splitIndex=false",
     "submodule.recurse=false",
 )
+_SHA1_CONFIG = "[core]\nrepositoryformatversion = 0\n"
+_SHA256_CONFIG = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 _SUBMODULE_MODE = "160000"
 # A git hook has these set, and they would point our own commands at the user's repository.
 _LOCATING_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
@@ -80,7 +82,7 @@ class Repository:
             index = Path(folder, "index")  # `git diff` rewrites the index that it reads
             if (own := self._in_git_folder("index")).exists():
                 shutil.copy2(own, index)
-            options = ("--name-only", "--no-renames", "--no-relative", "--ignore-submodules=untracked", "-z")
+            options = ("--name-only", "--no-renames", "--ignore-submodules=untracked", "-z")
             return _names(_git(self.root, "diff", *options, *commits, "--", index=index))
 
     def tracked_files(self) -> set[str]:
@@ -92,10 +94,11 @@ class Repository:
 
     def export(self, revision: Revision, folder: Path) -> None:
         """Make `folder` a repository of its own at that commit. For the working tree it gets no files."""
-        folder.mkdir(parents=True, exist_ok=True)
-        object_format = _git(self.root, "rev-parse", "--show-object-format")
-        _git(folder, "init", "--quiet", "--template=", f"--object-format={object_format}")
+        # By hand, since what `git init` makes and which options it knows depend on its release and settings.
         own = folder / ".git"
+        for name in ("objects/info", "refs"):
+            (own / name).mkdir(parents=True, exist_ok=True)
+        (own / "config").write_text(_SHA256_CONFIG if len(revision.commit) == 64 else _SHA1_CONFIG)
         (own / "objects/info/alternates").write_bytes(os.fsencode(self._in_git_folder("objects")) + b"\n")
         (own / "HEAD").write_text(f"{revision.commit}\n")
         if (shallow := self._in_git_folder("shallow")).exists():
@@ -119,9 +122,11 @@ class Repository:
                     ) from None
 
     def _commit(self, name: str) -> str:
+        if name.startswith("-"):  # git would take it for an option
+            raise UsageError(f"{name}: unknown revision")
         try:
             # In two steps, because a name such as ":/fix" would take the suffix for part of its pattern.
-            found = _git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", name)
+            found = _git(self.root, "rev-parse", "--verify", "--quiet", name)
             commit = _git(self.root, "rev-parse", "--verify", "--quiet", f"{found}^{{commit}}")
         except GitError:
             commit = ""

@@ -3,14 +3,18 @@
 import os
 import shutil
 import stat
+import sys
+import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from syncbench._compare import links
 from syncbench._compare.git import Repository
 
 COPIED_BYTES = 2_000_000_000
 """Untracked files are copied, smallest first, up to this total. The rest are linked."""
+_SECONDS_BETWEEN_REPORTS = 2.0
 
 
 @dataclass
@@ -26,6 +30,10 @@ class LocalFiles:
     nested_repositories: list[str] = field(default_factory=list)
     environments: list[str] = field(default_factory=list)
     linked: set[str] = field(default_factory=set)
+    outward_links: dict[str, Path] = field(default_factory=dict)
+    """The user's own links to data or outputs elsewhere, with where they lead."""
+    room: int = 0
+    """What is left of `COPIED_BYTES` for the files behind those."""
 
     @classmethod
     def of(cls, repository: Repository, *, leave_out: Collection[Path] = ()) -> "LocalFiles":
@@ -34,11 +42,14 @@ class LocalFiles:
         local = cls(repository.root, tracked, new_modules)
         local._survey(repository.root, "", leave_out)
         local.new_modules &= local.files.keys()
-        room = COPIED_BYTES
+        local.room = COPIED_BYTES
         for name in sorted(local.files.keys() - tracked, key=lambda name: (local.files[name].st_size, name)):
-            room -= local.files[name].st_size
-            if room < 0:
+            if local.files[name].st_size > local.room:
                 local.linked.add(name)
+            else:
+                local.room -= local.files[name].st_size
+        own_links = (name for name, status in local.files.items() if stat.S_ISLNK(status.st_mode))
+        local.outward_links = links.leaving(repository.root, own_links)
         return local
 
     def _survey(self, folder: Path, prefix: str, leave_out: Collection[Path]) -> None:
@@ -69,10 +80,12 @@ class LocalFiles:
         """
         own_code = set() if with_changes else self.tracked | self.new_modules
         borrowed = []
-        for name in self.files:
+        for name in _with_progress(self.files):
             if (name not in own_code or name in wanted) and _has_room(target, name):
                 self._copy(name, target)
                 borrowed += [name] * (name in own_code)
+        for link in _with_progress(links.detach(self.root, target, self.outward_links, self.room)):
+            links.replace_by_copy(link)
         for name in self.environments:
             if _has_room(target, name):
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
@@ -105,6 +118,15 @@ class LocalFiles:
             now = path.lstat() if os.path.lexists(path) else None
             if not now or (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
                 yield name
+
+
+def _with_progress(names: Collection[str]) -> Iterator[str]:
+    reported = time.monotonic()
+    for done, name in enumerate(names):
+        if time.monotonic() - reported >= _SECONDS_BETWEEN_REPORTS:
+            print(f"syncbench: copying your files: {done:,} of {len(names):,}", file=sys.stderr, flush=True)
+            reported = time.monotonic()
+        yield name
 
 
 def _joins_a_package(name: str, tracked: set[str]) -> bool:

@@ -14,7 +14,7 @@ LARGEST_OUTPUT = 200_000_000
 def require_file_or_nothing(path: Path) -> None:
     if os.path.exists(path) and not os.path.isfile(path):
         raise UsageError(
-            f"{path}: --same needs a JSON or text file that the program writes, and this is no file"
+            f"{path}: --same needs a JSON, CSV or text file that the program writes, and this is no file"
         )
 
 

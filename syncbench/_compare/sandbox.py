@@ -4,14 +4,17 @@ import json
 import os
 import re
 import shutil
+import sys
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
+from syncbench._compare import links
 from syncbench._compare.git import Repository, Revision
 from syncbench._compare.local_files import LocalFiles
+from syncbench._compare.startup import writes
 from syncbench._errors import UsageError
 from syncbench._secrets import redact_source
 
@@ -28,13 +31,20 @@ class Sandbox:
         self._scratch = scratch
         self._mirror = scratch / "mirror"
         self._log = scratch / "opened"
+        self._overlays = scratch / "overlays"
+        self._began_ns = 0
+        self._protected = [repository.root, *local.outward_links.values()]
+        shared = {*links.caches(repository.root), *(repository.root / name for name in local.environments)}
+        self._writable = [path for path in shared if any(map(path.is_relative_to, self._protected))]
         self.root = self._mirror.joinpath(*repository.root.parts[1:])
         self.cwd = self.root / Path.cwd().resolve().relative_to(repository.root)
         self.borrowed: list[str] = []
         """The files that the command names and the revision lacks. They come from the working tree."""
 
     @contextmanager
-    def holding(self, revision: Revision, command: Sequence[str]) -> Iterator[None]:
+    def holding(
+        self, revision: Revision, command: Sequence[str], edits: Mapping[str, bytes]
+    ) -> Iterator[None]:
         try:
             self._repository.export(revision, self.root)
             wanted = set(self._files_named_by(command))
@@ -43,15 +53,48 @@ class Sandbox:
             )
             self.cwd.mkdir(parents=True, exist_ok=True)
             self._link_surroundings()
+            for name, content in edits.items():
+                Path(writes.own_path(str(self.root / name), str(self._mirror))).write_bytes(content)
             self._log.write_bytes(b"")
+            self._began_ns = self._log.stat().st_ctime_ns  # by the file system's own clock
         except OSError as error:
             advice = "set TMPDIR to a folder with room"
             raise UsageError(
                 f"{self._scratch}: cannot copy {revision.label} there: {error.strerror}; {advice}"
             ) from None
-        yield
-        # Moved first, so that nothing which resists deletion can reach the next run.
-        shutil.rmtree(self._mirror.rename(self._scratch / uuid.uuid4().hex), ignore_errors=True)
+        try:
+            yield
+        finally:
+            # Moved first, so that nothing which resists deletion can reach the next run.
+            shutil.rmtree(self._mirror.rename(self._scratch / uuid.uuid4().hex), ignore_errors=True)
+            shutil.rmtree(self._overlays, ignore_errors=True)
+
+    def launcher(self, *, quiet: bool) -> list[str]:
+        """The words to put in front of the command."""
+        self._overlays.mkdir(exist_ok=True)
+        settings = self._scratch / "launcher.json"
+        settings.write_text(json.dumps({**self._limits(), "overlays": str(self._overlays), "quiet": quiet}))
+        return [sys.executable, "-I", "-S", str(_STARTUP_FOLDER / "launcher.py"), str(settings)]
+
+    def _limits(self) -> dict[str, list[str]]:
+        return {"protected": list(map(str, self._protected)), "writable": list(map(str, self._writable))}
+
+    def output_path(self, path: Path) -> Path:
+        """Where the program's write to `path` will land."""
+        named = os.path.join(self.cwd, self.relocated(str(path)))
+        real = writes.own_path(named, str(self._mirror), keep=False)
+        if writes.is_protected(real, **self._limits()):
+            raise UsageError(f"{path}: neither side may write there; name it as the repository's link does")
+        return Path(real)
+
+    def written_files(self) -> dict[str, Path]:
+        """The files that the last run wrote in its copy, and the tensor files that it saved elsewhere."""
+        files = {redact_source(name): Path(name) for name in self.log()["saved"] if os.path.isfile(name)}
+        for folder, _, names in os.walk(self._mirror):
+            for path in (Path(folder, name) for name in names):
+                if not path.is_symlink() and path.is_file() and path.stat().st_ctime_ns > self._began_ns:
+                    files[os.path.relpath(path, self.cwd)] = path
+        return files
 
     def _link_surroundings(self) -> None:
         """So that `../data` leads where it does from the checkout."""
@@ -95,6 +138,7 @@ class Sandbox:
             "shared": [str(self._repository.root / name) for name in self._local.environments],
             "packages": dict(filter(None, map(self._package_of, sorted(changed)))),
             "log": str(self._log),
+            "writes": {"mirror": str(self._mirror), **self._limits()},
         }
         search_path = os.pathsep.join(filter(None, [str(_STARTUP_FOLDER), variables.get("PYTHONPATH")]))
         return variables | {"PYTHONPATH": search_path, "SYNCBENCH_SIDE": json.dumps(settings)}
@@ -112,8 +156,9 @@ class Sandbox:
         return None
 
     def log(self) -> defaultdict[str, set[str]]:
-        """The files that the last run opened in its "own" copy, in the "checkout" and "elsewhere", and
-        the installed packages that were "replaced" by the copy's."""
+        """The files that the last run opened in its "own" copy, in the "checkout" and "elsewhere", the
+        installed packages that were "replaced" by the copy's, the writes that were "refused", and the
+        tensor files that it "saved" outside the copy."""
         entries = defaultdict(set)
         for line in self._log.read_text().splitlines():
             with suppress(ValueError):  # a process was killed in mid-line

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from syncbench._compare.same_results import saved_parameters_check
+from syncbench._compare.judge import saved_parameters_check
 from syncbench._errors import UsageError
 from syncbench._inputs import require
 from syncbench._record import store
@@ -59,7 +59,6 @@ def _as_sides(name: str, pair: tuple[Run, Run], labels: list[str], notes: list[s
         replace(run, name=name, variant=variant, revision=run.revision or label, notes=[*run.notes, *notes])
         for run, variant, label in zip(pair, ("before", "after"), labels, strict=True)
     )
-    if (before.parameters_digest or after.parameters_digest) and not (before.partial or after.partial):
-        check = saved_parameters_check(before.parameters_digest, after.parameters_digest)
+    if not (before.partial or after.partial) and (check := saved_parameters_check(before, after)):
         after.checks = [*after.checks, check]
     return [before, after]

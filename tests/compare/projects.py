@@ -8,9 +8,10 @@ import venv
 from pathlib import Path
 from types import SimpleNamespace
 
-from syncbench._compare import revisions
-from syncbench._compare.revisions import Job, compare_revisions
+from syncbench._compare import workspace
+from syncbench._compare.revisions import compare_revisions
 from syncbench._compare.same_files import read_output
+from syncbench._compare.workspace import Job
 from syncbench._options import RunOptions
 from syncbench._session.patches import patched
 
@@ -25,7 +26,8 @@ class Project:
     def __init__(self, root):
         self.root = root
         root.mkdir(parents=True, exist_ok=True)
-        self.git("init", "--quiet", "--initial-branch=main")
+        self.git("init", "--quiet")
+        self.git("symbolic-ref", "HEAD", "refs/heads/main")
 
     def git(self, *arguments):
         settings = ["user.name=Test", "user.email=test@example.invalid", "commit.gpgSign=false"]
@@ -73,7 +75,7 @@ def compare(before="HEAD", after=".", *command, same=("seen.json",), **options):
         seen.append(read_output(*arguments))
         return seen[-1]
 
-    with patched(revisions, "read_output", read_and_keep):
+    with patched(workspace, "read_output", read_and_keep):
         result = compare_revisions(
             before,
             after,

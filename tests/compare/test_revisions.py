@@ -6,12 +6,16 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 from syncbench._compare import local_files
+from syncbench._compare.judge import Judge, overall
+from syncbench._compare.workspace import Job, workspace
 from syncbench._errors import UsageError
+from syncbench._options import RunOptions
 from syncbench._record.result import Run
 from tests.compare.projects import REPORTS_ITS_LIBRARY, Project, assert_saw, compare, library
 
@@ -37,7 +41,7 @@ def test_the_merge_base_against_the_working_tree(project):
 
     assert_saw(result, "base", "edited")
     assert [run.revision for run in result.runs] == [base, f"{tip} + uncommitted changes"]
-    expected = f"syncbench compare {base} . --backend cuda --same seen.json --max-updates 3 -- "
+    expected = f"syncbench compare {base} . --backend cuda --max-updates 3 --same seen.json -- "
     assert result.confirm_command.startswith(expected)
 
 
@@ -83,7 +87,7 @@ def test_an_unknown_revision(changed, name):
 def test_mistakes_are_found_before_anything_runs(changed, tmp_path, monkeypatch):
     with pytest.raises(UsageError, match="pythonn: command not found"):
         compare("HEAD", ".", "pythonn", "run.py")
-    with pytest.raises(UsageError, match="lib: --same needs a JSON or text file"):
+    with pytest.raises(UsageError, match="lib: --same needs a JSON, CSV or text file"):
         compare(same=["lib"])
     with pytest.raises(UsageError, match="to compare files, leave out the command"):
         compare("run.py", ".")
@@ -143,15 +147,43 @@ def test_a_file_left_by_an_earlier_run_does_not_pass_for_output(changed):
     assert (check.passed, check.outcome) == (False, "not checked")
 
 
-def test_large_data_is_linked_and_a_write_to_it_is_refused(changed, monkeypatch):
+def test_large_data_is_linked_and_must_not_change_meanwhile(changed, monkeypatch):
     monkeypatch.setattr(local_files, "COPIED_BYTES", 1000)
     changed.write({"big": "x" * 2000})
     script = "import json, os, lib.core; assert os.path.islink('big')\n"
     changed.write({"run.py": script + "json.dump(lib.core.VERSION, open('seen.json', 'w'))"})
     assert_saw(compare(), "old", "new")
-    changed.write({"run.py": "open('big', 'a').write('y')"})
-    with pytest.raises(UsageError, match="big: it is too large to copy and the program changed it"):
-        compare()
+    with workspace(Job(command=[sys.executable, "run.py"], options=RunOptions(backend="sim"))) as space:
+        changed.write({"big": "y" * 3000})
+        with pytest.raises(UsageError, match="big: it is too large to copy and changed during the run"):
+            space.run("before")
+
+
+def test_edits_reach_the_copy_alone(changed, capfd):
+    changed.write({"run.py": REPORTS_ITS_LIBRARY + "    print('chatter')"})
+    untouched = changed.snapshot()
+    job = Job(command=[sys.executable, "run.py"], options=RunOptions(backend="sim"), same=[Path("seen.json")])
+    with workspace(job) as space:
+        edited = space.run("after", edits={"lib/core.py": b"VERSION = 1"}, quiet=True)
+        assert capfd.readouterr() == ("", "")
+        plain = space.run("before")
+    assert (edited.outputs, plain.outputs) == ({"seen.json": b"1"}, {"seen.json": b'"new"'})
+    assert overall(Judge(plain).checks(edited)) == "changed"
+    assert changed.snapshot() == untouched
+
+
+@pytest.mark.parametrize("default", ["GIT_DEFAULT_REF_FORMAT=reftable", "GIT_DEFAULT_HASH=sha256"])
+def test_whatever_format_git_gives_new_repositories(tmp_path, monkeypatch, scratch, default):
+    """An older git ignores the setting."""
+    monkeypatch.setenv(*default.split("="))
+    project = Project(tmp_path / "project")
+    monkeypatch.chdir(project.root)
+    script = """
+        import json, subprocess
+        json.dump(subprocess.getoutput("git log -1 --format=%h"), open("seen.json", "w"))
+    """
+    commits = [project.commit({"run.py": script, "version": version}) for version in "12"]
+    assert_saw(compare("HEAD~1", "HEAD"), *commits)
 
 
 def test_a_program_that_is_random_is_not_deterministic(changed):
@@ -176,13 +208,13 @@ def test_git_works_inside_a_side_even_from_a_shallow_linked_worktree(changed, tm
 
 
 def test_an_error_names_no_copy_and_no_home_directory(changed, monkeypatch):
-    def fail(command, cwd, name, variant, **_):
+    def fail(command, options, cwd, name, variant, **_):
         run = Run(name=name, variant=variant, source="sim", steps=0, sites=[], checks=[], partial=True)
         run.failure = f"neither {cwd}/a nor {cwd.parent}/b is in {cwd}"
         return run
 
     monkeypatch.setenv("HOME", str(changed.root.parent))
-    monkeypatch.setattr("syncbench._compare.revisions.profile", fail)
+    monkeypatch.setattr("syncbench._compare.workspace.profile", fail)
     assert compare().runs[0].failure == f"neither a nor ~/b is in ~/{changed.root.name}"
 
 

@@ -1,7 +1,8 @@
 """Python runs this at start-up in every process of one side of a comparison.
 
 However the user's checkout is installed, imports from it go to that side's copy. It also logs which files
-of the two the program opens, so that the comparison can tell whose code ran. Any Python 3.8+ may run it.
+of the two the program opens, so that the comparison can tell whose code ran, and keeps the program's writes
+away from the user's files. Any Python 3.8+ may run it.
 """
 
 from __future__ import annotations
@@ -12,8 +13,9 @@ import importlib.util
 import json
 import os
 import sys
+import types
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -80,7 +82,7 @@ class _Redirector:
         own = self._packages.get(name)
         if own and (moved or spec is None or (origin and self._is_stale_twin(origin, own))):
             if origin and not moved:
-                self._write("replaced", name)
+                self.write("replaced", name)
             return importlib.util.spec_from_file_location(name, own)
         if moved:  # at this revision a module may have been a package, or the other way round
             folder = os.path.dirname(moved)
@@ -114,15 +116,33 @@ class _Redirector:
             self._opened.add(path)
             path = os.path.realpath(importlib.util.source_from_cache(path) if path.endswith(".pyc") else path)
             if _is_inside(path, self._copy):
-                self._write("own", os.path.relpath(path, self._copy))
+                self.write("own", os.path.relpath(path, self._copy))
             elif self._is_checkouts(path):
-                self._write("checkout", os.path.relpath(path, self._checkout))
+                self.write("checkout", os.path.relpath(path, self._checkout))
             elif path.endswith(".py") and not _is_standard(path):
-                self._write("elsewhere", path)
+                self.write("elsewhere", path)
 
-    def _write(self, what: str, name: str) -> None:
+    def write(self, what: str, name: str) -> None:
         with open(self._log, "a", encoding="ascii") as log:
             log.write(json.dumps([what, name.replace(os.sep, "/")]) + "\n")
+
+
+def _start(settings: dict[str, Any]) -> None:
+    limits = settings.pop("writes")
+    redirector = _Redirector(**settings)
+    guard = _sibling("writes").Guard(**limits, log=redirector.write)
+    sys.path[:] = redirector.redirected(sys.path)
+    for hook in (redirector, guard):
+        sys.meta_path.insert(0, hook)
+        sys.addaudithook(hook.audit)
+
+
+def _sibling(name: str) -> Any:
+    """Loaded by its path, since the program's environment may lack syncbench."""
+    loader = SourceFileLoader(f"_syncbench_{name}", os.path.join(_HERE, f"{name}.py"))
+    module = types.ModuleType(loader.name)
+    loader.exec_module(module)
+    return module
 
 
 def _chain() -> None:
@@ -134,8 +154,5 @@ def _chain() -> None:
 
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
 if "SYNCBENCH_SIDE" in os.environ:
-    _redirector = _Redirector(**json.loads(os.environ["SYNCBENCH_SIDE"]))
-    sys.path[:] = _redirector.redirected(sys.path)
-    sys.meta_path.insert(0, _redirector)
-    sys.addaudithook(_redirector.audit)
+    _start(json.loads(os.environ["SYNCBENCH_SIDE"]))
 _chain()

@@ -4,14 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from syncbench._advice import RACE
-from syncbench._record.result import Check, Run
+from syncbench._record.result import AGREEING, Check, Outcome, Run, gravest
 from syncbench._render.blocks import Block, Code, Column, Line, Paragraph, Row, Strong, joined, prose
 from syncbench._render.view import columns
 from syncbench._render.view.sites import place, reference, source
 from syncbench._text.units import counted, listed
 
-_UNSETTLED = ("not checked", "not deterministic", "differ")
-_GRAVITY = {"changed": 0, "differ": 1, "not deterministic": 1, "same": 2, "not checked": 3}
+_CLAIMS: dict[Outcome, str] = {
+    "changed": "but the results changed",
+    "same": "the results are the same",
+    "equal up to rounding": "the results are equal up to rounding",
+}
 
 
 def outcome(check: Check) -> Strong:
@@ -19,7 +22,7 @@ def outcome(check: Check) -> Strong:
         return Strong("unexpected pass", "bad") if check.passed else Strong("expected failure", "warning")
     if not check.passed:
         return Strong(check.outcome or "FAILED", "bad")
-    return Strong(check.outcome or "passed", "warning" if check.outcome in _UNSETTLED else "good")
+    return Strong(check.outcome or "passed", "good" if check.outcome in ("", *AGREEING) else "warning")
 
 
 def tally(run: Run) -> Line | None:
@@ -55,13 +58,13 @@ def clause(runs: Sequence[Run]) -> Line:
 
 def _same_results(checks: Sequence[Check]) -> Line:
     """The gravest outcome of comparing what two programs computed, and what it holds for."""
-    if not checks:
+    if (worst := gravest(checks)) is None:
         return []
-    gravest = min(checks, key=lambda check: (check.passed, _GRAVITY.get(check.outcome, 0)))
-    names = list(dict.fromkeys(check.name for check in checks if outcome(check) == outcome(gravest)))
-    words = {"changed": "but the results changed", "same": "the results are the same"}
-    claim = words.get(gravest.outcome, f"results {gravest.outcome}")
-    return [Strong(claim, outcome(gravest).tone), f" ({listed(names, most=3)})"]
+    # Equal bits are equal up to rounding too.
+    alike = AGREEING if worst.outcome in AGREEING else (worst.outcome,)
+    names = dict.fromkeys(c.name for c in checks if c.outcome in alike and c.passed == worst.passed)
+    claim = Strong(_CLAIMS.get(worst.outcome, f"results {worst.outcome}"), outcome(worst).tone)
+    return [claim, f" ({listed(list(names), most=3)})" + f": {worst.reason}" * bool(worst.reason)]
 
 
 def mended(before: Run, after: Run) -> Line:
