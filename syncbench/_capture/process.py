@@ -50,6 +50,8 @@ def start(*, is_fork: bool = False) -> None:
     hooks.enter_context(replays.installed())
     hooks.enter_context(LoopFinder(replays).installed())
     hooks.enter_context(recorder.loops.installed())
+    if recorder.keeper:
+        hooks.enter_context(recorder.keeper.installed())
 
     def finish() -> None:
         with hooks:

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from syncbench._capture import journal
 from syncbench._capture.backends import Backend
+from syncbench._capture.keeper import Keeper
 from syncbench._capture.loop_recorder import LoopRecorder
 from syncbench._capture.measurer import Measurer
 from syncbench._capture.outcome import Parameters, SkipFlags
@@ -33,6 +34,7 @@ class Recorder:
         self.loops = LoopRecorder(backend, self._write, self._want_launches)
         measures = backend.name == "cuda" and settings.options.measure != "nothing"
         self.measurer = Measurer(backend.session, Path(settings.folder), self._write) if measures else None
+        self.keeper = Keeper.if_asked_for(is_timed=backend.name == "cuda")
         self._reset()
         if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "").isdigit():
             self._status.rank = int(os.environ["RANK"])
@@ -47,6 +49,8 @@ class Recorder:
         self._reset()
         self.loops.forked()
         self._want_launches()
+        if self.keeper:
+            self.keeper.reset()
 
     def _reset(self) -> None:
         settings = self._settings
@@ -94,6 +98,8 @@ class Recorder:
         self.loops.work_ended()
 
     def module_begins(self) -> None:
+        if self.keeper:
+            self.keeper.before_module()
         if not self._steps["update"]:
             if not self._has_optimizer:
                 self._stop_at_limit("module")
@@ -116,6 +122,8 @@ class Recorder:
                 self._write(journal.Forward(place))
 
     def training(self) -> None:
+        if self.keeper:
+            self.keeper.before_training()
         if not self._is_inside_update:
             self._stop_between_updates()
             self._is_inside_update = True
@@ -161,6 +169,8 @@ class Recorder:
         if error is None:
             status.skipped_on_device = self._skip_flags.skipped_steps()
             status.parameters_digest = self._parameters.digest()
+            if self.keeper:
+                self.keeper.finish(status.rank, status.used_device)
         status.ended = True
         self._write_status()
 

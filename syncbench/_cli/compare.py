@@ -10,10 +10,12 @@ from syncbench._cli.options import (
     MaxSize,
     MaxUpdates,
     Out,
+    Same,
     ShapesOnly,
     StepAt,
     StepMs,
     Timeout,
+    Tolerance,
     Top,
     program_of,
 )
@@ -25,14 +27,8 @@ def compare(
     context: typer.Context,
     before: Annotated[str, typer.Argument(metavar="A", help="Before: a result, a trace or a revision.")],
     after: Annotated[str, typer.Argument(metavar="B", help="After.")],
-    same: Annotated[
-        list[Path] | None,
-        typer.Option(
-            "--same",
-            metavar="FILE",
-            help="A JSON or text file that the program writes, and that must not change.",
-        ),
-    ] = None,
+    same: Same = None,
+    tolerance: Tolerance = None,
     backend: Backend = "auto",
     out: Out = None,
     top: Top = None,
@@ -59,7 +55,8 @@ def compare(
     from syncbench._render.publish import prepare, publish
 
     if command := program_of(context):
-        from syncbench._compare.revisions import Job, compare_revisions
+        from syncbench._compare.revisions import compare_revisions
+        from syncbench._compare.workspace import Job
 
         prepare(out)
         options = RunOptions(
@@ -71,7 +68,7 @@ def compare(
             step_ms=step_ms,
             step_at=step_at,
         )
-        job = Job(command=command, options=options, same=same or [], max_bytes=max_size)
+        job = Job(command=command, options=options, same=same or [], tolerance=tolerance, max_bytes=max_size)
         result = compare_revisions(before, after, job)
     else:
         from syncbench._compare.saved import compare_saved
@@ -85,6 +82,8 @@ def compare(
             raise UsageError("--shapes-only and --step-ms apply to a program: give its command after --")
         if same:
             raise UsageError(f"--same {same[0]}: it needs two revisions and a command that writes the file")
+        if tolerance:
+            raise UsageError("--tolerance: it needs two revisions and a command, as results hold no weights")
         prepare(out)
         result = compare_saved(Path(before), Path(after), max_bytes=max_size)
     publish(result, out, top)

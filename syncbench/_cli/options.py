@@ -41,6 +41,12 @@ def _milliseconds(ms: float | None) -> float | None:
     return ms
 
 
+def _tolerance(share: float | None) -> float | None:
+    if share is not None and not (math.isfinite(share) and share >= 0):
+        raise UsageError(f"--tolerance {share:g}: give a share such as 1e-3, or 0 for equal bits")
+    return share
+
+
 def _size_in_bytes(text: str) -> int:
     size = _SIZE.fullmatch(text.strip())
     if not size or not float(size[1]):
@@ -113,6 +119,24 @@ StepMs = Annotated[
         metavar="MS",
         callback=_milliseconds,
         help="On sim, scale all kernels so that a step's device work takes this long.",
+    ),
+]
+Same = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--same",
+        metavar="FILE",
+        help="A JSON, JSON Lines, CSV or text file that the program writes, and that must not change.",
+    ),
+]
+Tolerance = Annotated[
+    float | None,
+    typer.Option(
+        "--tolerance",
+        metavar="X",
+        callback=_tolerance,
+        help="The difference that still counts as rounding, as a share of how far training moved a tensor. "
+        "0 asks for equal bits.",
     ),
 ]
 MaxSize = Annotated[

@@ -171,18 +171,37 @@ def site_label(file: str | None, line: int | None, op: str | None, annotation: s
     return " in ".join(filter(None, (op, annotation))) or "unknown site"
 
 
+Outcome = Literal["", "same", "equal up to rounding", "changed", "not deterministic", "differ", "not checked"]
+"""Of comparing what two runs computed. "differ" is for saved runs, which cannot be repeated to tell why."""
+AGREEING: tuple[Outcome, ...] = ("same", "equal up to rounding")
+
+
 class Check(Record, kw_only=True):
     name: str
     passed: bool
     expected: bool = False
     """It is meant to fail."""
     detail: str = ""
-    outcome: str = ""
-    """The word to show where "passed" or "failed" would say too little, such as "not deterministic"."""
+    outcome: Outcome = ""
+    """Empty for a check that only passes or fails."""
+    reason: str = ""
+    """Why it was not checked, in a few words."""
+    inconclusive: bool = False
+    """It was not checked, and other checks that agree cannot make up for that."""
 
     @property
     def as_intended(self) -> bool:
         return self.passed != self.expected
+
+
+def gravest(checks: Sequence[Check]) -> Check | None:
+    """The check whose outcome stands for all."""
+    order = ("changed", "differ", "not deterministic", "equal up to rounding", "same", "not checked")
+    return min(
+        (check for check in checks if check.outcome),
+        key=lambda check: (check.passed, 2.5 if check.inconclusive else order.index(check.outcome)),
+        default=None,
+    )
 
 
 class Race(Record, kw_only=True):
