@@ -139,7 +139,7 @@ def _prepare(patches: Patches) -> None:
     trace_rules._recompile_re()
     _forget_functions()
     patches.on_exit(_forget_functions)
-    patches.on_exit(torch.compiler.reset)
+    patches.on_exit(torch._dynamo.reset_code_caches)  # `reset` imports inductor, which fails as Python exits
 
 
 def install(patches: Patches) -> None:

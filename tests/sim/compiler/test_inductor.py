@@ -39,3 +39,14 @@ def test_each_rule(source):
     names |= {"pinned": x.cpu().pin_memory(), "host_scalar": torch.tensor(0.5), "host_index": torch.arange(2)}
     step, parameters = compiled_exam.as_function(source, names)
     assert len(syncs(lambda: step(*map(names.get, parameters)))) == RULES[source]
+
+
+@pytest.mark.one_release
+def test_a_sample_of_the_recorded_counts():
+    """`python -m tests.exams.compiled_exam check` tries them all."""
+    rows = [row for row in compiled_exam.recorded() if row[0] == "programs"][::12]
+    found = [
+        compiled_exam.syncs_of(compiled_exam.group(name)[label], compiled_exam.watched)
+        for name, label, _ in rows
+    ]
+    assert found == [expected for _, _, expected in rows]
