@@ -77,7 +77,7 @@ class SyncPoint:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TracedStep:
     name: str
     start_us: float
     end_us: float
@@ -93,7 +93,7 @@ class Activity:
     syncs: list[SyncPoint]
     closing_sync: Call | None
     """The profiler's own, which is in `calls` and not in `syncs`."""
-    steps: list[Step]
+    steps: list[TracedStep]
     """Empty where the trace marks none."""
     backward_threads: frozenset[int]
     """The threads on which autograd ran, apart from the program's own."""

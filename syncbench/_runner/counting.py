@@ -9,7 +9,7 @@ import torch
 from syncbench._capture.backends import Backend
 from syncbench._events import EarlyRead, Event, Note, StepBegin, StepEnd
 from syncbench._record.fold import Fold
-from syncbench._runner.definition import Definition, Step
+from syncbench._runner.definition import CaseStep, Definition
 from syncbench._runner.same_outputs import Outputs
 from syncbench._runner.snapshots import snapshot
 from syncbench._session.session import thread_rules
@@ -45,7 +45,7 @@ class CountingPass:
         self._keep("state", _state_of(step))
         self.outputs = snapshot(self.outputs, keep=torch.Tensor.cpu)
 
-    def _counted(self, step: Step, queued_ms: float | None) -> object:
+    def _counted(self, step: CaseStep, queued_ms: float | None) -> object:
         is_modelled = self._for_model and not self.window.is_full
         self._backend.session.wants_launches = is_modelled
         self._stage = "modelled" if is_modelled else "counted"
@@ -89,6 +89,6 @@ class CountingPass:
             self.outputs[name] = snapshot(output)
 
 
-def _state_of(step: Step) -> object:
+def _state_of(step: CaseStep) -> object:
     state = getattr(step, "state", None)
     return state() if callable(state) and not isinstance(state, torch.nn.Module) else state

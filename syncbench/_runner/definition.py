@@ -24,7 +24,7 @@ SAME_OUTPUTS = "same_outputs"
 _SEED = 0
 _USERS_MODULE = "__case__"
 
-Step = Callable[[], object]
+CaseStep = Callable[[], object]
 Functions = dict[str, Callable[..., Any]]
 
 
@@ -38,8 +38,8 @@ class Definition:
     warmup: int
     queued_ms: float | None
 
-    def make_step(self, variant: str) -> Step:
-        step: Step = self.variants[variant](DEVICE)
+    def make_step(self, variant: str) -> CaseStep:
+        step: CaseStep = self.variants[variant](DEVICE)
         if not callable(step):
             what = "None" if step is None else f"a {type(step).__name__}"
             raise NoStepError(f"{variant}(device) must return the step function, but it returned {what}")

@@ -11,7 +11,7 @@ from syncbench._capture.api import device_work
 from syncbench._cuda import cupti
 from syncbench._cuda.tracing import StepProfiler, named_range
 from syncbench._record.result import Run, SweepPoint, Times
-from syncbench._runner.definition import Step, fresh
+from syncbench._runner.definition import CaseStep, fresh
 from syncbench._runner.failures import describe
 from syncbench._runner.files import CaseFile
 from syncbench._session.session import Session
@@ -80,7 +80,7 @@ def add_times(file: CaseFile, runs: Sequence[Run], *, with_sweep: bool) -> None:
                 )
 
 
-def _timed(steps: Sequence[Step], queued_ms: float, pairs: int, calls_per_block: int) -> list[Times]:
+def _timed(steps: Sequence[CaseStep], queued_ms: float, pairs: int, calls_per_block: int) -> list[Times]:
     return time_variants(
         steps,
         fence=torch.cuda.synchronize,

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-Step = Callable[[], object]
+CountedCall = Callable[[], object]
 _HERE = Path(__file__).parent
 
 
@@ -22,14 +22,14 @@ _HERE = Path(__file__).parent
 class Probe:
     group: str
     name: str
-    prepare: Callable[[], Step]
+    prepare: Callable[[], CountedCall]
     """Does the set-up, which is not counted, and returns what is."""
 
     @property
     def label(self) -> str:
         return f"{self.group}: {self.name}"
 
-    def warmed_up(self) -> Step:
+    def warmed_up(self) -> CountedCall:
         torch.manual_seed(0)
         step = self.prepare()
         step()
@@ -55,7 +55,7 @@ def statements() -> Iterator[Probe]:
 
 
 def statement_probe(group: str, statement: str, given: str = "") -> Probe:
-    def prepare() -> Step:
+    def prepare() -> CountedCall:
         names, code = _common_names(), compile(statement, "<statement>", "exec")
         exec(given, names)
         return lambda: exec(code, dict(names))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from syncbench._events import Event, SiteKey, StepBegin, StepEnd, Wait
-from syncbench._model.activity import Step
+from syncbench._model.activity import TracedStep
 from syncbench._record.fold import Fold
 from syncbench._record.result import Environment, Run
 from syncbench._record.steps import LISTED_TRACE_STEPS
@@ -38,14 +38,14 @@ def rank_run(analysis: Analysis, *, name: str, variant: str) -> Run:
     return run
 
 
-def _events(analysis: Analysis) -> Iterator[tuple[Event, Step | None]]:
+def _events(analysis: Analysis) -> Iterator[tuple[Event, TracedStep | None]]:
     """Each with the step that it lies in. A trace that marks no steps is one step."""
     waits = [
         (wait.start_us, Wait(sync=sync, scope=wait.scope, thread=wait.thread, blocked_us=wait.blocked_us))
         for wait, sync in reversed(analysis.syncs)
     ]
     basis = analysis.steps.basis or "marked"
-    for step in analysis.steps.steps or [Step("1", 0.0, float("inf"))]:
+    for step in analysis.steps.steps or [TracedStep("1", 0.0, float("inf"))]:
         while waits and waits[-1][0] < step.start_us:
             yield waits.pop()[1], None
         yield StepBegin(basis=basis), step

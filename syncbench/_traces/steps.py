@@ -10,7 +10,7 @@ import numpy as np
 
 from syncbench._cuda import marks
 from syncbench._events import StepBasis
-from syncbench._model.activity import Step
+from syncbench._model.activity import TracedStep
 from syncbench._traces.tables import SpanKind, Trace
 
 _PROFILER_STEP = re.compile(r"ProfilerStep#(\d{1,15})")
@@ -21,7 +21,7 @@ _STUB_SHARE = 0.1
 
 @dataclass(frozen=True, slots=True)
 class Steps:
-    steps: list[Step]
+    steps: list[TracedStep]
     """Sorted and disjoint. Each is named by its number."""
     basis: StepBasis | None
 
@@ -34,32 +34,32 @@ def find_steps(trace: Trace) -> Steps:
     if len(ends := ranges_named(trace, marks.STEP_END)) > 1:
         names = (marks.STEP_END.sub(r"\1", end.name) for end in ends[1:])
         spans = ((previous.start_us, end.start_us) for previous, end in pairwise(ends))
-        return Steps([Step(name, *span) for name, span in zip(names, spans, strict=True)], "marked")
+        return Steps([TracedStep(name, *span) for name, span in zip(names, spans, strict=True)], "marked")
     for pattern in (_PROFILER_STEP, _NUMBERED_RANGE):
         if ranges := ranges_named(trace, pattern):
-            steps = [Step(str(int(pattern.sub(r"\1", r.name))), r.start_us, r.end_us) for r in ranges]
+            steps = [TracedStep(str(int(pattern.sub(r"\1", r.name))), r.start_us, r.end_us) for r in ranges]
             return Steps(steps[:-1] if _ends_in_stub(trace, steps) else steps, "marked")
     if updates := ranges_named(trace, _UPDATE):
         [(name, _)] = Counter(update.name for update in reversed(updates)).most_common(1)
         stops = [update.end_us for update in updates if update.name == name]
         bounds = zip([0.0, *stops], stops, strict=False)
-        return Steps([Step(str(number), *pair) for number, pair in enumerate(bounds, 1)], "update")
+        return Steps([TracedStep(str(number), *pair) for number, pair in enumerate(bounds, 1)], "update")
     return Steps([], None)
 
 
-def ranges_named(trace: Trace, pattern: re.Pattern[str]) -> list[Step]:
+def ranges_named(trace: Trace, pattern: re.Pattern[str]) -> list[TracedStep]:
     """The annotations whose whole name matches, without those that lie inside an earlier one."""
     names = [index for index, name in enumerate(trace.names) if pattern.fullmatch(name)]
     spans = trace.spans[np.isin(trace.spans["name"], names)]
-    ranges: list[Step] = []
+    ranges: list[TracedStep] = []
     for start, duration, _, name, *_ in spans[np.lexsort((-spans["duration"], spans["start"]))].tolist():
         if not ranges or start + duration / 2 >= ranges[-1].end_us:
             begin = max(start, ranges[-1].end_us) if ranges else start  # rounding can make them overlap
-            ranges.append(Step(trace.names[name], begin, start + duration))
+            ranges.append(TracedStep(trace.names[name], begin, start + duration))
     return ranges
 
 
-def _ends_in_stub(trace: Trace, steps: list[Step]) -> bool:
+def _ends_in_stub(trace: Trace, steps: list[TracedStep]) -> bool:
     """A loop's last `profiler.step()` opens a step in which the profiler only stops."""
     *others, last = steps
     if not others:
