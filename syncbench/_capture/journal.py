@@ -63,6 +63,9 @@ class Status:
     stopped_at_limit: bool = False
     ended: bool = False
     error: str | None = None
+    failed_at: float = 0
+    lost_its_peer: bool = False
+    """The error only says that another rank has gone."""
     parameters_digest: str | None = None
     skipped_on_device: list[int] | None = None
     """Which `OptimizerStep`s, counted from 0, turned out to be skipped."""

@@ -55,7 +55,10 @@ def start(*, is_fork: bool = False) -> None:
 
     def finish() -> None:
         with hooks:
-            recorder.finish(_uncaught_error())
+            if (error := _uncaught_error()) is None:
+                recorder.finish(None)
+            else:
+                recorder.finish(in_one_line(error), lost_its_peer=_is_lost_peer(error))
 
     def finish_forked(code: int) -> NoReturn:
         try:
@@ -100,10 +103,15 @@ def _start_backend(settings: journal.Settings, hooks: ExitStack) -> backends.Bac
             del os.environ[_FORK_SAFE_CHECK]
 
 
-def _uncaught_error() -> str | None:
+def _uncaught_error() -> BaseException | None:
     """The exception that is ending the process. A shell script around it may swallow the exit code."""
     error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
     # pytest leaves a test's exception there too, even an expected one.
     if error is None or traceback is None or traceback.tb_frame.f_code.co_name not in _OUTERMOST_FRAMES:
         return None
-    return in_one_line(error)
+    return error  # type: ignore[no-any-return]
+
+
+def _is_lost_peer(error: BaseException) -> bool:
+    """gloo has no type for it, but names the source file that raised."""
+    return type(error).__name__ == "DistNetworkError" or "gloo/transport/" in str(error)

@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -154,12 +155,13 @@ class Recorder:
             self._round.add(number)
             self._write(entry)
 
-    def finish(self, error: str | None) -> None:
+    def finish(self, error: str | None, *, lost_its_peer: bool = False) -> None:
         if not self._has_written_status:
             return
         status = self._status
         self.loops.finish()
         status.error = error = error or self.loops.thread_error
+        status.failed_at, status.lost_its_peer = time.time(), lost_its_peer
         status.parameter_count = self.loops.parameter_count
         status.libraries = library_versions([*self._site_files, *libraries_that_use_torch()])
         self._look_around()

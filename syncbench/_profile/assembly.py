@@ -54,7 +54,8 @@ def failure(ending: Ending, processes: list[Process], hide: Callable[[str], str]
         return f"the program was {ending.stopped_by}"
     # A process that replaces itself with another program leaves two journals, and only the last one ends.
     essential = [p for p in {p.pid: p for p in processes}.values() if _is_essential(p)]
-    essential.sort(key=lambda process: not process.status.is_rank)  # a launcher only repeats its ranks' news
+    # The first real error leads. A launcher only repeats its ranks' news.
+    essential.sort(key=lambda p: (not p.status.is_rank, p.status.lost_its_peer, p.status.failed_at))
     cut_short = next((process for process in essential if not process.status.ended), None)
     for process in essential:
         if process.status.error:

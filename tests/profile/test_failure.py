@@ -24,6 +24,12 @@ def rank(number, **status):
         ([{}], 0, "the program did not reach its end: it was killed, or called os._exit"),
         ([ENDED, rank(1)], 0, "rank 1 did not reach its end: it was killed, or called os._exit"),
         ([RAISED, rank(0, **RAISED), rank(1)], 1, "rank 1 was lost, and rank 0 ended with OSError"),
+        ([rank(0, **RAISED, failed_at=2), rank(1, **RAISED, failed_at=1)], 1, "rank 1 ended with OSError"),
+        (
+            [rank(0, **RAISED, lost_its_peer=True), rank(1, **RAISED, failed_at=1)],
+            1,
+            "rank 1 ended with OSError",
+        ),
         ([ENDED | {"stopped_at_limit": True}], 1, None),
         ([ENDED, rank(0, **ENDED, stopped_at_limit=True)], 1, "the program exited with code 1"),
     ],
@@ -31,7 +37,7 @@ def rank(number, **status):
 def test_failure(statuses, exit_code, expected):
     run = Run(name="", variant="", source="sim", steps=0, sites=[], checks=[])
     processes = [
-        Process(pid, Status("sim", "3.11", "2.13", **{"is_child": False, **status}), run, [])
+        Process(pid, Status("sim", "3.11", "2.13", **{"is_child": False, **status}), run, [], None, None)
         for pid, status in enumerate(statuses)
     ]
     assert failure(Ending(0, exit_code, None), processes, hide=str) == expected

@@ -76,3 +76,12 @@ def test_finding_unused_parameters_waits_only_when_there_is_one(nccl, has_unused
         model.unused = torch.nn.Parameter(torch.ones(1))
     ddp = torch.nn.parallel.DistributedDataParallel(model.cuda(), find_unused_parameters=True)
     assert kinds(lambda: ddp(torch.ones(1, 1, device="cuda")).sum().backward()) == expected
+
+
+def test_functional_collectives_refuse_host_tensors_too(nccl):
+    from torch.distributed import _functional_collectives as functional
+
+    x = torch.ones(2, device="cuda")
+    assert functional.all_reduce(x, "sum", dist.group.WORLD).tolist() == [1, 1]
+    with pytest.raises(RuntimeError, match="No backend type associated with device type cpu"):
+        functional.all_reduce(x.cpu(), "sum", dist.group.WORLD)
