@@ -20,7 +20,7 @@ from syncbench._sim.private.internals import (
 from syncbench._sim.private.redispatch import past_the_mode
 
 Handler = Callable[[Sequence[Any], dict[str, Any]], Any]
-_PLAIN = (torch.Tensor,)
+_PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
 
 
 class SimMode(TorchFunctionMode):
@@ -37,7 +37,7 @@ class SimMode(TorchFunctionMode):
             handler = self.handlers[func]
         except KeyError:
             handler = self.handlers.setdefault(func, self.choose_handler(func)) if gpu.is_on else None
-        if types and types != _PLAIN and _has_override(types):
+        if types and not _PLAIN_TYPES.issuperset(types) and _has_override(types):
             # torch takes a mode off while it handles a call. Passing lets the subclass go first, with
             # the mode on, so we see all that it does, and at last this call again.
             return NotImplemented

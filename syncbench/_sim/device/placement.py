@@ -5,7 +5,8 @@ next one it holds again. Call these functions only where our own function mode i
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from syncbench._sim.private.internals import is_wrapper_subclass, parts_of, stor
 
 HOST = -1
 """A placement is this or the index of a device, as `Tensor.get_device` has it."""
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
+_TAG_NAMES, _HOSTS = itertools.repeat("_syncbench_device"), itertools.repeat(HOST)
 
 
 class _Layouts:
@@ -34,6 +37,18 @@ def placement_of(tensor: Tensor) -> int:
     if placement == HOST and type(tensor) is not Tensor and is_wrapper_subclass(tensor):
         return max(map(placement_of, _wrapped_by(tensor)), default=HOST)
     return placement
+
+
+def common_placement(values: Sequence[Any]) -> int | None:
+    """Of plain tensors in one place, else None. Optimizers pass many, so C loops over them."""
+    if _PLAIN_TYPES.issuperset(map(type, values)):
+        try:
+            found: set[int] = set(map(getattr, map(storage_of, values), _TAG_NAMES, _HOSTS))
+        except RuntimeError:  # one has no storage
+            return None
+        if len(found) == 1:
+            return found.pop()
+    return None
 
 
 def _wrapped_by(wrapper: Any) -> list[Tensor]:

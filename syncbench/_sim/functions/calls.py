@@ -12,7 +12,7 @@ from torch import Tensor
 from syncbench._sim.device import forward_lines
 from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.gpu import gpu
-from syncbench._sim.device.placement import HOST, as_device, pin, placement_of
+from syncbench._sim.device.placement import HOST, as_device, common_placement, pin, placement_of
 from syncbench._sim.operators import autocast
 from syncbench._sim.private.dispatcher import COMPOSITES, KERNELS
 from syncbench._sim.private.internals import (
@@ -83,7 +83,11 @@ def survey(values: Sequence[Any]) -> tuple[int, bool]:
     for value in values:
         if isinstance(value, Tensor):
             placement = placement_of(value)
-        elif isinstance(value, (list, tuple)) and any(map(Tensor.__instancecheck__, value)):
+        elif not isinstance(value, (list, tuple)):
+            continue
+        elif (common := common_placement(value)) is not None:
+            placement = common
+        elif any(map(Tensor.__instancecheck__, value)):
             placement, is_mixed = survey(value)
             mixed |= is_mixed
         else:

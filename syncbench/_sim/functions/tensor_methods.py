@@ -91,13 +91,13 @@ def _type(tensor: Tensor, dtype: Any = None, non_blocking: bool = False, **optio
 
 
 def _read_scalar(read: Callable[[Tensor], Any], tensor: Tensor) -> Any:
-    is_on_device = placement_of(tensor) != HOST
-    if not is_on_device:
+    if placement_of(tensor) == HOST:
         gpu.host_reads((tensor,))
-    # On the host this saves time, since optimizers read their step counts. On the device it brings to
-    # light the reads of `torch.Tensor([loss, ...])`, which switches our key off.
+        with KERNELS.excluded():  # saves time, since optimizers read their step counts
+            return read(tensor)
+    # This brings to light the reads of `torch.Tensor([loss, ...])`, which switches the key Fake off.
     was_excluded = KERNELS.is_excluded()
-    KERNELS.set_excluded(not is_on_device)
+    KERNELS.set_excluded(False)
     try:
         return read(tensor)
     finally:
