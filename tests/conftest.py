@@ -3,9 +3,19 @@ import os
 
 import pytest
 
-from tests.support import why_nullcuda_cannot_run
+from tests.support import ROOT, why_nullcuda_cannot_run
 
 LIBRARIES = ("transformers", "accelerate", "diffusers", "lightning")
+
+
+# What lies to the right of the result imports no torch, so a second release says nothing new about it.
+_SAME_ON_EVERY_RELEASE = ("compare", "diff", "gate", "inputs", "model", "record", "render", "text", "traces")
+
+
+def pytest_itemcollected(item):
+    folder = item.path.relative_to(ROOT / "tests").parts[0]
+    if folder in _SAME_ON_EVERY_RELEASE or item.get_closest_marker("libraries"):
+        item.add_marker("one_release")
 
 
 def pytest_runtest_setup(item):

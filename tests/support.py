@@ -49,7 +49,6 @@ def shared(*parts):
     """A path in the folder of other people's data beside the checkout. Skips the test without it."""
     path = ROOT.parent.joinpath("shared", *parts)
     if not path.exists():
-        pytest.skip(
-            f"../shared/{'/'.join(parts)} is absent: it is third-party data, kept out of the repository"
-        )
+        give_up = pytest.fail if os.environ.get("SYNCBENCH_REQUIRE_TRACES") else pytest.skip
+        give_up(f"../shared/{'/'.join(parts)} is absent: it is third-party data, kept out of the repository")
     return path

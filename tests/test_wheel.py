@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import ROOT, python
 
+pytestmark = pytest.mark.one_release
 USES_THE_PLUGIN = """
 import pytest, syncbench, sys
 
