@@ -68,6 +68,8 @@ class Footprint:
                     yield Operand(tensor, writes, name in self._indexed, name in self._overwritten)
 
     def report_on_host(self, call: Call) -> None:
+        if not any(map(gpu.races.is_pinned, tensors_in((*call.args, *call.kwargs.values())))):
+            return
         for tensor, writes, is_indexed, is_overwritten in self.operands(call):
             if not is_overwritten:
                 gpu.races.host_uses((tensor,), writes=False, is_indexed=is_indexed)

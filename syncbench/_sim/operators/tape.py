@@ -16,7 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from syncbench._sim.device import generators
+from syncbench._session import host_clock
+from syncbench._sim.device import generators, values
 from syncbench._sim.device.call_context import CallContext, thread
 from syncbench._sim.device.capture import Capture
 from syncbench._sim.device.gpu import gpu
@@ -57,13 +58,13 @@ class Tape:
         gpu.uses += 1
         outer, starts = thread.call, {generator: generator.get_offset() for generator in self.offsets_at_end}
         try:
-            with below_everything(), self._with_freed_memory():
+            with host_clock.paused(), below_everything(), self._with_freed_memory():
                 for node in self.nodes:
                     thread.call = node.context
                     _wind(starts, node.offsets)
                     results = list(tensors_in((node.run(),)))
                     for position, captured in node.results:
-                        captured.copy_(results[position])
+                        _deliver(results[position], captured)
         finally:
             thread.call = outer
             _wind(starts, self.offsets_at_end)
@@ -99,7 +100,7 @@ class Recording(Capture):
         """Call before work that may write them."""
         with below_everything():
             for tensor in tensors:
-                if tensor.layout is torch.strided:
+                if _has_values(tensor):
                     storage = storage_of(tensor)
                     if id(storage) not in self._made and id(storage) not in self._saved:
                         whole = _all_of(storage, torch.uint8)
@@ -134,7 +135,7 @@ class Recording(Capture):
         context = dataclasses.replace(thread.call, hidden=True)  # what a capture let pass does not wait
         if context.ambient is None:  # the backward pass told a factory its place, and will be over by then
             context.ambient = max((placement_of(tensor) for _, tensor in kept), default=HOST)
-        self._made |= {id(storage_of(new)): new for _, new in kept if new.layout is torch.strided}
+        self._made |= {id(storage_of(new)): new for _, new in kept if _has_values(new)}
         self._add(_Node(functools.partial(_call, run, args, kwargs), context, kept, offsets))
 
     def add_opaque(self, run: Callable[[], object]) -> None:
@@ -164,6 +165,19 @@ class Recording(Capture):
                 if tensor.is_floating_point() and tensor.element_size() > 1:
                     _all_of(storage_of(tensor), tensor.dtype).fill_(torch.nan)
                     _results.add(storage_of(tensor))
+
+
+def _has_values(tensor: Tensor) -> bool:
+    """Under `--shapes-only` a large tensor has none, and touching its memory would make that real."""
+    return tensor.layout is torch.strided and not values.is_hollow(tensor)
+
+
+def _deliver(result: Tensor, captured: Tensor) -> None:
+    if gpu.session.options.shapes_only and values.is_invented(result):
+        values.mark_invented(captured)
+        if values.is_hollow(result) or values.is_hollow(captured):
+            return
+    captured.copy_(result)
 
 
 def _wind(starts: Offsets, offsets: Offsets) -> None:

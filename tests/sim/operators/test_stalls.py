@@ -20,6 +20,11 @@ UPLOADS = {
     "pinned": (lambda: data(2 * MIB).pin_memory().cuda(non_blocking=True), []),
     "pinned, with gaps": (lambda: data(4 * MIB).pin_memory()[::2].cuda(non_blocking=True), [2 * MIB]),
     "widened on the device": (lambda: data(MIB).to("cuda", torch.float32, non_blocking=True), []),
+    "storage": (lambda: data(2 * MIB).untyped_storage().cuda(non_blocking=True), [2 * MIB]),
+    "foreach": (
+        lambda: torch._foreach_copy_([torch.empty(2 * MIB, device="cuda")], [data(1)], non_blocking=True),
+        [2 * MIB],
+    ),
     "copy": (lambda: torch.empty(2 * MIB, device="cuda").copy_(data(2 * MIB), non_blocking=True), [2 * MIB]),
 }
 

@@ -9,7 +9,9 @@ from torch import nn
 from torch.distributed._functional_collectives import all_reduce
 from torch.utils.checkpoint import checkpoint
 
+from syncbench._capture import backends
 from syncbench._events import EarlyRead, Launch, Note, Wait
+from syncbench._options import RunOptions
 from syncbench._sim.device.gpu import CannotSimulateError
 from tests.sim.observe import only
 
@@ -351,3 +353,11 @@ def test_inference_tensors_are_replayed_outside_inference_mode(sim):
         graph, result = captured(lambda: x.add_(1) * 2)
     graph.replay()
     assert result.item() == 2
+
+
+def test_a_graph_of_tensors_without_values_takes_no_memory():
+    with backends.running("sim", options=RunOptions(shapes_only=True)):
+        weights = torch.empty(1 << 20, 1 << 16, device="cuda")  # 256 GiB
+        graph, total = captured(lambda: (weights.mul_(2) + 1).sum())
+        graph.replay()
+        assert total.isfinite().item()
