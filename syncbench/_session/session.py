@@ -110,10 +110,12 @@ class Session:
         if forbidden:
             raise ForbiddenSyncError(_describe(sync))
 
-    def stall(self, kind: Kind, op: str, *, stream: int = 0, nbytes: int = 0) -> None:
-        """Report a stall at the current line."""
+    def stall(
+        self, kind: Kind, op: str, *, place: Place | None = None, stream: int = 0, nbytes: int = 0
+    ) -> None:
+        """Report a stall at `place`, which is by default the current line."""
         if self._listeners:
-            place = self.locator.here()
+            place = place or self.locator.here()
             sync = Sync(
                 kind,
                 op,
