@@ -11,7 +11,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,15 +22,15 @@ from torch.nn.modules import module as module_hooks
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from syncbench._capture.dynamo import never_compiled
 from syncbench._capture.holdings import Holding, Holdings, parameters_of
 from syncbench._capture.noise import Gradients
 from syncbench._capture.reading import sketch_of, summary_of, type_name, unnoticed
 from syncbench._capture.summaries import EPSILON, FOLDER_VARIABLE, Kept, Update
+from syncbench._session.dynamo import skipped_by_dynamo, unseen_by_dynamo
 from syncbench._session.patches import patched
 
 _EARLY = 16
-_LAST_TIMED_STEP = 12
+_LAST_TIMED_STEP = 10
 """On a real GPU the steps up to here, but for the first, are timed. They are left in peace."""
 _MOST_EXTRA_SURVEYS = 64
 """Some programs make a module in every step."""
@@ -77,25 +77,24 @@ class Keeper:
                 module_hooks.register_module_buffer_registration_hook,
                 module_hooks.register_module_module_registration_hook,
             ):
-                stack.enter_context(register(self._note_module))
+                stack.enter_context(register(_outside_dynamo(self._note_module)))
             stack.enter_context(_followed_by(nn.Module, "__setstate__", self._note_module))  # deepcopy
             stack.enter_context(_followed_by(torch.autocast, "__enter__", self._note_autocast))
-            stack.enter_context(register_optimizer_step_pre_hook(self._before_step))
-            stack.enter_context(register_optimizer_step_post_hook(self._after_step))
+            stack.enter_context(register_optimizer_step_pre_hook(_outside_dynamo(self._before_step)))
+            stack.enter_context(register_optimizer_step_post_hook(_outside_dynamo(self._after_step)))
             yield
 
-    def _note_module(self, module: nn.Module, *_: object) -> None:
-        if not torch.compiler.is_compiling():
-            self._made[id(module)] = module
+    def _note_module(self, module: nn.Module) -> None:
+        self._made[id(module)] = module
 
     def _note_autocast(self, autocast: torch.autocast) -> None:
-        if not torch.compiler.is_compiling() and torch.is_autocast_enabled(autocast.device):
+        if torch.is_autocast_enabled(autocast.device):
             self._autocast_types.add(type_name(torch.get_autocast_dtype(autocast.device)))
 
+    @unseen_by_dynamo
     def _note_death(self, _: object) -> None:
         self._has_deaths = True
 
-    @never_compiled
     def before_module(self) -> None:
         """Before an outermost module call."""
         if self._has_deaths or self._made:
@@ -137,8 +136,7 @@ class Keeper:
         self._holdings.survey(made, list(self._optimizers))
         self._lacks_starts = True
 
-    @never_compiled
-    def _before_step(self, optimizer: Optimizer, *_: object) -> None:
+    def _before_step(self, optimizer: Optimizer) -> None:
         if optimizer in self._optimizers or _is_capturing():
             return
         with self._lock, unnoticed():
@@ -149,8 +147,7 @@ class Keeper:
                 if not kept.early:
                     kept.start = sketch_of(tensor)
 
-    @never_compiled
-    def _after_step(self, optimizer: Optimizer, *_: object) -> None:
+    def _after_step(self, optimizer: Optimizer) -> None:
         if (progress := self._optimizers.get(optimizer)) is None:
             return
         progress.steps += 1
@@ -222,13 +219,25 @@ def _is_capturing() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
-def _followed_by(owner: type, name: str, note: Callable[[Any], None]) -> Any:
-    original = getattr(owner, name)
+def _outside_dynamo(note: Callable[[Any], None]) -> Callable[..., None]:
+    """A hook that passes on its first argument, and leaves no mark on a compiled graph."""
+
+    @unseen_by_dynamo
+    def hook(subject: object, *_: object) -> None:
+        if not torch.compiler.is_compiling():
+            note(subject)
+
+    return hook
+
+
+def _followed_by(owner: type, name: str, note: Callable[[Any], None]) -> AbstractContextManager[None]:
+    original, hook = getattr(owner, name), _outside_dynamo(note)
 
     @functools.wraps(original)
+    @skipped_by_dynamo
     def wrapper(self: object, *args: Any) -> Any:
         returned = original(self, *args)
-        note(self)
+        hook(self)
         return returned
 
     return patched(owner, name, wrapper)

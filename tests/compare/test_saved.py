@@ -37,7 +37,7 @@ def compare(*arguments):
 @pytest.mark.parametrize(
     ("after", "exit_code", "verdict"),
     [
-        (run_of([LOSS], parameters_digest="a"), 0, ["fall from 24 to 12", "same", "parameters"]),
+        (run_of([LOSS], parameters_digest="a"), 0, ["24 to 12 in all", "same", "parameters"]),
         (run_of([LOSS], parameters_digest="b"), 0, ["results differ", "parameters"]),
         (run_of([NORM, LOSS]), 0, ["No change", "not checked"]),
         (run_of([LOSS, LOSS]), 0, ["only moved"]),

@@ -1,0 +1,79 @@
+"""How far apart rounding and real changes leave a model, and what `compare` makes of each."""
+
+import argparse
+import itertools
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from syncbench._capture.keeper import Keeper
+from syncbench._compare.gaps import paired, read_kept
+from syncbench._compare.judge import Judge, overall
+from syncbench._compare.rounding import Rounding
+from syncbench._compare.workspace import Trial
+from syncbench._record.result import Loop, Run
+
+MODELS = {
+    "ReLU": lambda: [nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU()],
+    "BatchNorm": lambda: [nn.Linear(32, 32), nn.BatchNorm1d(32), nn.GELU()],
+    "transformer": lambda: [nn.TransformerEncoderLayer(32, 2, 32, dropout=0.0)],
+}
+PRECISIONS = {
+    # How the weights are stored, and what autocast computes in.
+    "fp32": (torch.float32, None),
+    "fp16 autocast": (torch.float32, torch.float16),
+    "bf16 autocast": (torch.float32, torch.bfloat16),
+    "bf16 weights": (torch.bfloat16, None),
+}
+CHANGES = ("fused=True", "output / 3 * 3", "learning rate + 10%", "learning rate + 1%")
+
+
+def train(model_name: str, precision: str, updates: int, change: str = "") -> Trial:
+    stored, computed = PRECISIONS[precision]
+    rate = 1e-3 * {CHANGES[2]: 1.1, CHANGES[3]: 1.01}.get(change, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        keeper = Keeper(Path(folder), is_timed=False)
+        with keeper.installed():
+            torch.manual_seed(0)
+            model = nn.Sequential(*MODELS[model_name](), nn.Linear(32, 1)).to(stored)
+            optimizer = torch.optim.AdamW(model.parameters(), rate, fused=change == CHANGES[0] or None)
+            for _ in range(updates):
+                inputs = torch.randn(16, 32)
+                with torch.autocast("cpu", computed, enabled=computed is not None):
+                    output = model(inputs.to(stored))
+                output = output / 3 * 3 if change == CHANGES[1] else output
+                keeper.before_training()
+                optimizer.zero_grad()
+                (output.float() - inputs[:, :4].sum(1, keepdim=True).sin()).square().mean().backward()
+                optimizer.step()
+            keeper.finish(rank=None, used_device=True)
+        run = Run(name=model_name, variant=change, source="sim", steps=updates, sites=[], checks=[])
+        run.loop = Loop(updates=updates)
+        return Trial(run, live=read_kept(Path(folder)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--updates", type=int, nargs="+", default=[10, 300])
+    lengths = parser.parse_args().updates
+    torch.set_num_threads(1)
+    print("| precision | updates |", " | ".join(CHANGES), "|\n|---|--:|" + "---|" * len(CHANGES))
+    for precision, updates in itertools.product(PRECISIONS, lengths):
+        befores = {name: train(name, precision, updates) for name in MODELS}
+        cells = []
+        for change in CHANGES:
+            drifts, outcomes = [], Counter[str]()
+            for name, before in befores.items():
+                after = train(name, precision, updates, change)
+                drifts.append(Rounding(paired(before.live, after.live).gaps, updates, None).drift)
+                outcomes[overall(Judge(before).checks(after)).removeprefix("equal up to ")] += 1
+            verdicts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
+            cells.append(f"{min(drifts):.0e} to {max(drifts):.0e}: {verdicts}")
+        print(f"| {precision} | {updates} |", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
