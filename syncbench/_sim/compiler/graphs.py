@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
+from syncbench._session import host_clock
 from syncbench._sim.compiler import higher_order, inductor, user_frames
 from syncbench._sim.device import forward_lines
 from syncbench._sim.device.compiled_code import remember_backward, removes_nothing, thread
@@ -76,11 +77,12 @@ class CompiledGraph(torch.nn.Module):
             thread.graph_call = _GraphCall()
         values = dict(zip(self._inputs, inputs, strict=True))
         try:
-            for step in self._steps:
-                node = step.node
-                values[node] = step.run(*map_arg((node.args, node.kwargs), values.__getitem__))
-                for used in step.last_to_use:
-                    del values[used]
+            with host_clock.paused():  # the time of this loop is not the program's
+                for step in self._steps:
+                    node = step.node
+                    values[node] = step.run(*map_arg((node.args, node.kwargs), values.__getitem__))
+                    for used in step.last_to_use:
+                        del values[used]
             return values[node]
         finally:
             thread.graph_call, thread.removes = outer_call, outer_removes

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
+from syncbench._session import host_clock
 from syncbench._session.session import thread_rules
 from syncbench._sim.device.compiled_code import thread
 from syncbench._sim.mode import MODE
@@ -29,7 +30,7 @@ def programs_modes() -> list[TorchFunctionMode]:
 @contextmanager
 def simulator_off() -> Iterator[None]:
     _outside.modes = modes()
-    with _switched(programs_modes(), is_tracing=True), thread_rules(unobserved=True):
+    with _switched(programs_modes(), is_tracing=True), thread_rules(unobserved=True), host_clock.paused():
         yield
 
 

@@ -9,9 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from syncbench._session import host_clock
+from syncbench._sim.device import values
 from syncbench._sim.device.gpu import gpu, refuse
 from syncbench._sim.device.placement import is_pinned, on_device
 from syncbench._sim.operators import watching
+from syncbench._sim.private.dispatcher import KERNELS
 from syncbench._sim.private.internals import functions_unseen
 from syncbench._sim.private.patching import Patches
 
@@ -44,8 +47,8 @@ def _run(real: object, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kw
     return _Compiled(kernel)
 
 
-def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
-    for value in values:
+def _tensors_in(arguments: Iterable[Any]) -> Iterator[Tensor]:
+    for value in arguments:
         if isinstance(value, Tensor):
             yield value
         elif isinstance(value, tuple):
@@ -55,24 +58,50 @@ def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
 
 
 def _launch(kernel: Any, arguments: dict[str, Any], grid: tuple[int, ...], tensors: list[Tensor]) -> None:
-    from syncbench._sim.triton_kernels import interpreter
-
-    stored_at: set[int] = set()
+    written: list[Tensor] = []
 
     def launch() -> None:
-        with functions_unseen():
-            stored_at.update(interpreter.run(kernel, arguments, grid))
+        with functions_unseen(), host_clock.paused():
+            is_skipped = gpu.session.options.shapes_only and any(map(values.is_hollow, tensors))
+            written[:] = (
+                _skip(kernel, arguments) if is_skipped else _compute(kernel, arguments, grid, tensors)
+            )
             gpu.uses += 1
             gpu.launch(
                 kernel.__name__,
                 nbytes=sum(tensor.numel() * tensor.element_size() for tensor in tensors),
+                elements=max((tensor.numel() for tensor in tensors), default=0),
                 precision="half" if any(tensor.dtype in _HALF_TYPES for tensor in tensors) else "single",
             )
 
-    def written() -> list[Tensor]:
-        return [tensor for tensor in tensors if any(map(_addresses_of(tensor).__contains__, stored_at))]
+    watching.run_opaque(launch, tensors, lambda: written)
 
-    watching.run_opaque(launch, tensors, written)
+
+def _compute(
+    kernel: Any, arguments: dict[str, Any], grid: tuple[int, ...], tensors: list[Tensor]
+) -> list[Tensor]:
+    """Returns the tensors that the kernel wrote."""
+    from syncbench._sim.triton_kernels import interpreter
+
+    stored_at = interpreter.run(kernel, arguments, grid)
+    written = [tensor for tensor in tensors if any(map(_addresses_of(tensor).__contains__, stored_at))]
+    if gpu.session.options.shapes_only and any(map(values.is_invented, tensors)):
+        for tensor in written:
+            values.mark_invented(tensor)
+    return written
+
+
+def _skip(kernel: Any, arguments: dict[str, Any]) -> list[Tensor]:
+    """Returns the tensors that the kernel might have written."""
+    from syncbench._sim.triton_kernels.effects import parameters_written
+
+    written = list(_tensors_in(arguments[name] for name in parameters_written(kernel)))
+    for tensor in written:
+        values.lose_values(tensor)
+        if not values.is_hollow(tensor):
+            with KERNELS.excluded():
+                tensor.data.zero_()  # or the program would read, and index with, what `empty` left there
+    return written
 
 
 def _addresses_of(tensor: Tensor) -> range:
