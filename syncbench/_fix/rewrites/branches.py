@@ -89,44 +89,45 @@ def _merged(branch: cst.If, on_host: Expression | None, condition: Expression, c
         assignment = now(taken.assignment).with_changes(value=chosen)
         checks = [now(check) for arm in arms for check in arm.checks]
         if on_host:
-            line = cst.SimpleStatementLine([assignment], _remarks(taken.line))
-            kept = now(branch).with_changes(
-                test=with_parentheses_of(branch.test, now(on_host)),
-                body=cst.IndentedBlock([line], indent=getattr(branch.body, "indent", None)),
-                orelse=now(branch.orelse) if branch.orelse else None,
-                leading_lines=(),
-            )
-            if other and other.checks:
-                kept = kept.with_deep_changes(kept.orelse.body, body=[now(other.line)])
+            line = cst.SimpleStatementLine([assignment], _remarks(comments(taken.line)))
+            kept = _on_the_host_alone(now(branch), now(on_host), line)
         else:
-            unused = [text for text in comments(branch) if not any(text in comments(c) for c in checks)]
-            above = [text for line in branch.leading_lines for text in comments(line)]
-            remarks = [cst.EmptyLine(comment=cst.Comment(text)) for text in unused if text not in above]
-            kept = cst.SimpleStatementLine([assignment], remarks)
+            elsewhere = {text for node in (*checks, *branch.leading_lines) for text in comments(node)}
+            inside = [text for text in comments(branch) if text not in elsewhere]
+            kept = cst.SimpleStatementLine([assignment], _remarks(inside))
         first, *rest = [*checks, kept]
         return [first.with_changes(leading_lines=[*branch.leading_lines, *first.leading_lines]), *rest]
 
     return Replace(branch, build)
 
 
-def _remarks(line: Node) -> list[cst.EmptyLine]:
-    return [cst.EmptyLine(comment=cst.Comment(text)) for text in comments(line)]
+def _on_the_host_alone(branch: cst.If, test: Expression, line: cst.SimpleStatementLine) -> cst.BaseStatement:
+    """The branch with the part of its condition that the host knows, and without the checks of its `else`."""
+    if branch.orelse and isinstance(other := branch.orelse.body, cst.IndentedBlock):
+        branch = branch.with_deep_changes(other, body=other.body[-1:])
+    body = cst.IndentedBlock([line], indent=getattr(branch.body, "indent", None))
+    return branch.with_changes(test=with_parentheses_of(branch.test, test), body=body, leading_lines=())
+
+
+def _remarks(texts: list[str]) -> list[cst.EmptyLine]:
+    return [cst.EmptyLine(comment=cst.Comment(text)) for text in texts]
 
 
 def _arm(suite: cst.BaseSuite) -> _Arm:
-    *checks, line = suite.body if isinstance(suite, cst.IndentedBlock) else [suite]
-    is_simple = isinstance(line, cst.SimpleStatementLine | cst.SimpleStatementSuite)
-    match list(getattr(line, "body", ())) if is_simple and all(map(_is_check, checks)) else None:
-        case [
-            cst.AugAssign(operator=cst.AddAssign() | cst.SubtractAssign()) | cst.Assign(targets=[_]) as only
-        ]:
-            return _Arm([cst.ensure_type(check, cst.If) for check in checks], line, only)
+    *first, line = suite.body if isinstance(suite, cst.IndentedBlock) else [suite]
+    checks = [each for each in first if isinstance(each, cst.If) and _is_check(each)]
+    if isinstance(line, cst.SimpleStatementLine | cst.SimpleStatementSuite) and len(checks) == len(first):
+        match line.body:
+            case [cst.AugAssign(operator=cst.AddAssign() | cst.SubtractAssign()) as update]:
+                return _Arm(checks, line, update)
+            case [cst.Assign(targets=[_]) as assignment]:
+                return _Arm(checks, line, assignment)
     raise Declined(_REAL_BRANCH)
 
 
-def _is_check(node: Node) -> bool:
+def _is_check(node: cst.If) -> bool:
     """As in `if a.device != b.device: raise ...`, which no value can change, so it may run for both arms."""
-    if not (isinstance(node, cst.If) and isinstance(node.test, cst.Comparison)) or node.orelse:
+    if not isinstance(node.test, cst.Comparison) or node.orelse:
         return False
     sides = [node.test.left, *(each.comparator for each in node.test.comparisons)]
     if not all(isinstance(side, cst.Attribute) and side.attr.value in _METADATA for side in sides):
@@ -165,13 +166,14 @@ def _split(test: Expression, context: Context) -> tuple[Expression | None, Expre
     """The leading operands of an `and` that the host knows, and the rest as one tensor."""
     if whole := _on_device(test, context):
         return None, cst.parse_expression(whole)
-    if isinstance(test, cst.BooleanOperation) and isinstance(test.operator, cst.And):
-        if last := _on_device(test.right, context):
-            on_host, before = _split(test.left, context)
-            if before is None:
-                return test.left, cst.parse_expression(last)
-            return on_host, expression("{a} & {b}", a=before, b=cst.parse_expression(last))
-    return None, None
+    if not (isinstance(test, cst.BooleanOperation) and isinstance(test.operator, cst.And)):
+        return None, None
+    if not (last := _on_device(test.right, context)):
+        return None, None
+    on_host, before = _split(test.left, context)
+    if before is None:
+        return test.left, cst.parse_expression(last)
+    return on_host, expression("{a} & {b}", a=before, b=cst.parse_expression(last))
 
 
 def _on_device(test: Expression, context: Context) -> str | None:
