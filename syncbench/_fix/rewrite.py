@@ -27,6 +27,8 @@ class Edit:
     """For an edit that several statements ask for: a node that is the same each time."""
     defers: bool = False
     """It reads a value later and less often, so syncs may appear in the statements that it writes."""
+    changes_logging: bool = False
+    """What it computes may never reach the parameters, so that only `--same` can check it."""
 
 
 @dataclass

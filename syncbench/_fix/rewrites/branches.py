@@ -60,14 +60,14 @@ def with_where(node: Node, context: Context) -> Edit | None:
             chosen = expression(template, condition=condition, a=now(choice.body), b=now(choice.orelse))
             return with_parentheses_of(choice, chosen)
 
-        return Edit(_SUMMARY, [Replace(node, build)])
+        return Edit(_SUMMARY, [Replace(node, build)], changes_logging=True)
     if (
         not isinstance(node, cst.If)
         or isinstance(node.orelse, cst.If)
         or isinstance(context.source.parent(node), cst.If)
     ):
         raise Declined(_REAL_BRANCH)
-    return Edit(_SUMMARY, [_merged(node, on_host, condition, context)])
+    return Edit(_SUMMARY, [_merged(node, on_host, condition, context)], changes_logging=True)
 
 
 def _merged(branch: cst.If, on_host: Expression | None, condition: Expression, context: Context) -> Replace:

@@ -131,6 +131,7 @@ def added_on_device(node: Node, context: Context) -> Edit | None:
         caveat,
         total.mentions[-1],
         defers=True,
+        changes_logging=True,
     )
 
 
@@ -175,6 +176,7 @@ def collected_on_device(node: Node, context: Context) -> Edit | None:
         changes,
         subject=values.mentions[-1],
         defers=True,
+        changes_logging=True,
     )
 
 

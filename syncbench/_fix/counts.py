@@ -1,0 +1,73 @@
+"""Whether some edits made the syncs fall, statement by statement, without moving them elsewhere."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from syncbench._events import Location
+from syncbench._fix.changes import Insert, Patched
+from syncbench._fix.proposals import Files, Proposal
+from syncbench._record.result import Race, Run, Site
+
+Place = tuple[object, ...]
+"""A site's statement, its caller's, and its kind: what stays the same when edits move its line."""
+
+
+class Counts:
+    def __init__(self, before: Run, after: Run, files: Files, edited: Mapping[str, Patched]) -> None:
+        self._files, self._edited = files, edited
+        self._runs = before, after
+        self._before, self._after = Counter[Place](), Counter[Place]()
+        for site in before.sites:
+            self._before[self.place(site, is_after=False)] += site.count
+        for site in after.sites:
+            self._after[self.place(site, is_after=True)] += site.count
+
+    def place(self, site: Site, *, is_after: bool) -> Place:
+        caller = site.caller and self._statement(site.caller, is_after)
+        return self._statement(site, is_after), caller, site.kind
+
+    def fall(self, proposal: Proposal) -> int:
+        """By how many syncs, net of the reads that it has put off."""
+        places = {self.place(site, is_after=False) for site in proposal.sites} | self._later_reads(proposal)
+        return sum(self._before[place] - self._after[place] for place in places)
+
+    def heir(self, proposals: Sequence[Proposal]) -> Site | None:
+        """A site that syncs more than it did, and is none of the reads that were put off."""
+        grown = (self._after - self._before).keys()
+        grown -= {place for proposal in proposals for place in self._later_reads(proposal)}
+        return next((site for site in self._runs[1].sites if self.place(site, is_after=True) in grown), None)
+
+    def new_race(self) -> Race | None:
+        def lines(race: Race, is_after: bool) -> Place:
+            return self._statement(race.download, is_after), self._statement(race.read, is_after)
+
+        before, after = self._runs
+        known = {lines(race, is_after=False) for race in before.races}
+        return next((race for race in after.races if lines(race, is_after=True) not in known), None)
+
+    def new_stall(self) -> Site | None:
+        before, after = self._runs
+        known = {self.place(stall, is_after=False) for stall in before.stalls}
+        return next((stall for stall in after.stalls if self.place(stall, is_after=True) not in known), None)
+
+    def _later_reads(self, proposal: Proposal) -> set[Place]:
+        if not proposal.edit.defers:
+            return set()
+        sources = [self._files.original(path) for path in self._edited]
+        written = {
+            change if isinstance(change, Insert) else source.statement_of(change.node)
+            for change in proposal.edit.changes
+            for source in sources
+            if change.node in source
+        }
+        return {place for place in self._after if place[0] in written and place[-1] in ("read", "download")}
+
+    def _statement(self, where: Site | Location, is_after: bool) -> object:
+        path, line = where.repository_path, where.line or 0
+        if path not in self._edited:
+            return where.file, line
+        return (
+            self._edited[path].origins.get(line)
+            if is_after
+            else self._files.original(path).statement_at(line)
+        )
