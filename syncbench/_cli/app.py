@@ -9,6 +9,7 @@ import typer
 import syncbench
 from syncbench._cli.check import check
 from syncbench._cli.compare import compare
+from syncbench._cli.fix import fix
 from syncbench._cli.options import TakesProgram
 from syncbench._cli.profile import profile
 from syncbench._cli.report import report
@@ -45,6 +46,7 @@ def _overview(
     Examples:
       syncbench run
       syncbench profile -- python train.py
+      syncbench fix -- python train.py
       syncbench trace trace.json.gz
       syncbench compare main... . --out evidence -- python train.py
       syncbench check --baseline syncs.json -- python train.py
@@ -57,6 +59,7 @@ app.command()(run)
 app.command(cls=TakesProgram)(profile)
 app.command()(trace)
 app.command(cls=TakesProgram)(compare)
+app.command(cls=TakesProgram)(fix)
 app.command(cls=TakesProgram)(check)
 app.command()(report)
 app.command()(selfcheck)
