@@ -74,7 +74,7 @@ def _skip_with_all_that_it_calls() -> Any:
 def _give_up_on(code: Any, error: Exception) -> None:
     """If the fault is the program's after all, eager code raises it too."""
     convert_frame.log.info("syncbench gives up on %s", code.co_name, exc_info=error)  # for TORCH_LOGS=dynamo
-    gpu.compiled.untraced.add(code)
+    gpu.compiled.untraced.append(code)
     gpu.caution(
         f"torch.compile could not trace {code.co_name} under the simulator ({type(error).__name__}), so it "
         "ran eagerly. Compiled, it may sync less: the cuda backend counts that. "

@@ -37,7 +37,7 @@ class CompiledCode:
     def __init__(self) -> None:
         self.is_used = False
         self.break_lines: set[tuple[str, int]] = set()
-        self.untraced: set[CodeType] = set()
+        self.untraced: list[CodeType] = []  # no set: the code that Dynamo writes may have no hash
         """Functions that run eagerly because Dynamo could not trace them under the simulator."""
 
     def removes(self, kind: Kind, op: str) -> bool:
@@ -61,7 +61,7 @@ class CompiledCode:
         return {
             "breaks_graph": is_at_break
             and kind != "upload",  # Dynamo traces those: another part is the cause
-            "ran_eagerly": any(code in self.untraced for code, _ in stack),
+            "ran_eagerly": any(code is other for code, _ in stack for other in self.untraced),
         }
 
 

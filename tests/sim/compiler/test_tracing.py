@@ -76,9 +76,9 @@ def test_syncs_that_break_a_graph_are_marked():
         y = x * table.cuda()
         if y.sum() > 0:
             y = y * top(y)
-        y = y[
-            y > 0
-        ]  # fmt: skip
+        y = y[None][
+            :, y > 0
+        ][0]  # fmt: skip
         y[position] += 1
         for _ in range(2):
             y = y + y.tolist()[0]
@@ -140,6 +140,11 @@ def test_a_lazy_module_and_a_device_context_are_traced():
             return layer(x)
 
     assert (forward(ones()).shape, layer.weight.is_cuda) == ((3,), True)
+
+
+def test_a_sync_in_code_with_a_constant_that_cannot_be_hashed():
+    x, rows = ones(2, 2), ones() > 0
+    assert kinds(lambda: torch.compile(lambda: x[rows, 1:])()) == ["shape"]
 
 
 def test_a_default_device_holds_in_and_around_compiled_code():
