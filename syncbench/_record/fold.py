@@ -53,6 +53,7 @@ class _SiteTotals:
     count: int = 0
     blocked_us: float | None = 0.0
     nbytes: int | None = None
+    reads_invented: bool = False
 
 
 class _RankFold:
@@ -69,6 +70,7 @@ class _RankFold:
         match event:
             case Wait():
                 totals = self._count(event.sync, is_stall=False)
+                totals.reads_invented |= event.reads_invented
                 if totals.blocked_us is not None:
                     totals.blocked_us = (
                         None if event.blocked_us is None else totals.blocked_us + event.blocked_us
@@ -151,6 +153,7 @@ def _site(totals: _SiteTotals, rhythm: Rhythm) -> Site:
         annotation=sync.annotation,
         breaks_graph=sync.breaks_graph,
         ran_eagerly=sync.ran_eagerly,
+        reads_invented=totals.reads_invented,
         per_step=rhythm.per_step,
         phases=rhythm.phases,
         periodic_steps=rhythm.periodic_steps,

@@ -44,7 +44,7 @@ def profiled(source, file="train.py", **options):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / file).write_text(whole(source))
-        stack.enter_context(mock.patch.dict(os.environ))
+        stack.enter_context(mock.patch.dict(os.environ, clear=True))
         stack.enter_context(redirect_stdout(None))
         with backends.running("sim", options=options, working_directory=folder) as backend:
             recorder = Recorder(
