@@ -10,27 +10,46 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-# Unseeded on purpose, with a worker process, a thread, loss scaling and periodic logging.
+# Unseeded on purpose. It has a loader's worker, a prefetch thread that runs ahead until the program
+# exits, a pool, a thread for each log line, and loss scaling. All sleep at random.
 PROGRAM = """
-import threading
+import queue, random, threading, time
+from concurrent.futures import ThreadPoolExecutor
 import torch
 
+def dawdle():
+    time.sleep(random.random() / 200)
+
+def prefetch():
+    while True:
+        dawdle()
+        try:
+            noises.put(torch.randn(4, 8).cuda(), timeout=0.01)
+        except queue.Full:
+            pass
+
+def upload(batch):
+    dawdle()
+    return batch[0].cuda()
+
 rows = torch.utils.data.TensorDataset(torch.randn(48, 8))
-loader = torch.utils.data.DataLoader(rows, batch_size=4, shuffle=True, num_workers=1)
+batches = list(torch.utils.data.DataLoader(rows, batch_size=4, shuffle=True, num_workers=1))
 model = torch.nn.Linear(8, 1).cuda()
 optimizer = torch.optim.AdamW(model.parameters())
 scaler = torch.amp.GradScaler()
-for step, (batch,) in enumerate(loader, start=1):
-    with torch.autocast("cuda"):
-        loss = model(batch.cuda()).square().mean()
-    scaler.scale(loss).backward()
-    scaler.step(optimizer)
-    scaler.update()
-    optimizer.zero_grad()
-    if step % 4 == 0:
-        logger = threading.Thread(target=lambda: loss.item())
-        logger.start()
-        logger.join()
+noises = queue.Queue(3)
+threading.Thread(target=prefetch, daemon=True).start()
+with ThreadPoolExecutor(3) as pool:
+    for step, batch in enumerate(pool.map(upload, batches), start=1):
+        dawdle()
+        with torch.autocast("cuda"):
+            loss = model(batch + noises.get()).square().mean()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        if step % 4 == 0:
+            threading.Thread(target=lambda loss=loss: loss.item()).start()
 """
 
 

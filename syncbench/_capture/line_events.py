@@ -13,6 +13,9 @@ from typing import Any
 
 _SLOW_WORK = {"<frozen importlib._bootstrap>": "_load_unlocked", "torch/_dynamo/convert_frame.py": "_compile"}
 """The functions that load a module and compile a frame. Tracing rests from there until the next event."""
+_OPERATIONS = ("syncbench/_sim/mode.py", "torch/optim/optimizer.py")
+_OPERATION_NAMES = ("__torch_function__", "zero_grad")
+"""The much-called functions in them hold no loop of the program's. Tracing sleeps until they return."""
 
 
 class Follower:
@@ -36,37 +39,63 @@ def follower_of(frame: FrameType) -> Any:
     return follower if isinstance(follower, Follower) else None
 
 
+class _Alarm:
+    """Left in a frame's `f_trace`, it rings when the frame is gone: no return is heard while tracing is off."""
+
+    def __init__(self, ring: Callable[[], object]) -> None:
+        self._ring, self._thread = ring, threading.get_ident()
+
+    def __call__(self, *_: object) -> None:
+        pass
+
+    def __del__(self) -> None:
+        if threading.get_ident() == self._thread:  # a traceback may keep a frame for another to drop
+            self._ring()
+
+
 class _Tracing:
     """Python 3.11 has only `sys.settrace`, which slows all code. So it is off wherever it can be."""
 
     def __init__(self, is_wanted: Callable[[FrameType], bool], greet: Callable[[FrameType], object]) -> None:
         """`greet` is shown each frame that starts in a file whose first frame `is_wanted`."""
         self.may_pause = True
-        wanted: dict[str, bool | None] = {}
+        self._is_installed = False
+        ways: dict[str, Callable[[FrameType], object] | None] = {}
+
+        def way_with(frame: FrameType) -> Callable[[FrameType], object] | None:
+            filename = frame.f_code.co_filename.replace("\\", "/")
+            if filename.endswith(tuple(_SLOW_WORK)):
+                return self._rest_if_slow
+            return (
+                self._sleep_through if filename.endswith(_OPERATIONS) else greet if is_wanted(frame) else None
+            )
 
         def on_call(frame: FrameType, event: str, argument: object) -> None:
-            filename = frame.f_code.co_filename
             try:
-                wants = wanted[filename]
+                way = ways[frame.f_code.co_filename]
             except KeyError:
-                is_slow = filename.replace("\\", "/").endswith(tuple(_SLOW_WORK))
-                wants = wanted[filename] = None if is_slow else is_wanted(frame)
-            if wants:
-                greet(frame)
-            elif wants is None and frame.f_code.co_name in _SLOW_WORK.values():
-                self.pause()
+                way = ways[frame.f_code.co_filename] = way_with(frame)
+            if way:
+                way(frame)
 
         self._on_call = on_call
-        self.callbacks: list[Callable[..., object]] = [on_call, Follower.__call__]
+        self.callbacks: list[Callable[..., object]] = [
+            on_call,
+            Follower.__call__,
+            _Alarm.__call__,
+            _Alarm.__del__,
+        ]
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         if threading.gettrace() is None:
             threading.settrace(self._on_call)
+        self._is_installed = True
         self.resume()
         try:
             yield
         finally:
+            self._is_installed = False
             if threading.gettrace() is self._on_call:
                 threading.settrace(None)  # type: ignore[arg-type]
             if sys.gettrace() is self._on_call:
@@ -86,9 +115,18 @@ class _Tracing:
     def resume(self) -> bool:
         """Whether lines may have been missed."""
         was_off = sys.gettrace() is None
-        if was_off:
+        if was_off and self._is_installed:
             sys.settrace(self._on_call)
         return was_off
+
+    def _rest_if_slow(self, frame: FrameType) -> None:
+        if frame.f_code.co_name in _SLOW_WORK.values():
+            self.pause()
+
+    def _sleep_through(self, frame: FrameType) -> None:
+        if frame.f_code.co_name in _OPERATION_NAMES:
+            sys.settrace(None)
+            frame.f_trace = _Alarm(self.resume)
 
 
 class _Monitoring:

@@ -10,7 +10,7 @@ from syncbench._capture.journal import Entry
 from syncbench._capture.loop_windows import LoopWindows
 from syncbench._capture.passes import PassTracker
 from syncbench._capture.step_line import StepAt
-from syncbench._capture.threads import in_one_line, watching_threads
+from syncbench._capture.threads import in_one_line, watching_crashes, watching_handovers
 from syncbench._events import Event, Launch, Stall, StepEnd, Wait
 from syncbench._session.dynamo import unseen_by_dynamo
 
@@ -45,7 +45,8 @@ class LoopRecorder:
     def installed(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(register_module_parameter_registration_hook(self._count_parameter))
-            stack.enter_context(watching_threads(self._crashed))
+            stack.enter_context(watching_crashes(self._crashed))
+            stack.enter_context(watching_handovers(self._passes.handed_over))
             stack.enter_context(self._passes.lines.installed())
             self._is_installed = True
             stack.callback(setattr, self, "_is_installed", False)

@@ -15,7 +15,7 @@ from types import FrameType
 from typing import Protocol
 
 from syncbench._capture.line_events import Follower, LineEvents, follower_of
-from syncbench._capture.positions import Doing, Entry, LoopLeft, LoopMet, Pass, Position, Shape
+from syncbench._capture.positions import Doing, Entry, Handover, LoopLeft, LoopMet, Pass, Position, Shape
 from syncbench._capture.step_line import StepAt, StepLine
 from syncbench._session.sites import Locator
 from syncbench._session.syntax import LoopSyntax, loops_of
@@ -181,7 +181,7 @@ class PassTracker:
     @property
     def callbacks(self) -> list[Callable[..., object]]:
         """The functions that Python calls by itself, in the midst of any code."""
-        return [*self.lines.callbacks, _Frame.__del__]
+        return [*self.lines.callbacks, _Frame.__del__, self.handed_over]
 
     @property
     def thread_has_events(self) -> bool:
@@ -193,6 +193,12 @@ class PassTracker:
         if in_backward and not passes:  # on a GPU, autograd has threads of its own
             passes = self._last_pause
         self._record(passes or self._find_passes(), doing)
+
+    def handed_over(self, caller: FrameType) -> None:
+        """How often a worker runs depends on timing, but how often it is asked to does not."""
+        if self._thread.has_events and self._files.get(caller.f_code.co_filename) is _Code.USERS:
+            self.reached("sync")
+            self._write(Handover(threading.get_ident()))
 
     def pause(self) -> None:
         """The thread stays in its passes until `resume`: the loops inside a module are part of its call."""

@@ -41,6 +41,13 @@ class LoopLeft:
 
 
 @dataclass(slots=True)
+class Handover:
+    """The user's code started a thread, or gave one something to do."""
+
+    thread: int
+
+
+@dataclass(slots=True)
 class PassMark:
     """An edge of the few passes of a loop whose launches are recorded."""
 
@@ -49,4 +56,4 @@ class PassMark:
     edge: Literal["start", "pass", "stop"]
 
 
-Entry = LoopMet | Position | LoopLeft | PassMark
+Entry = LoopMet | Position | LoopLeft | Handover | PassMark

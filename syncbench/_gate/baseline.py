@@ -95,6 +95,7 @@ class LoopBudget(_Strict, kw_only=True):
     """The loop around it, by its place in the run's list, from 0."""
     starts: Rate | None = None
     bound: bool = False
+    handovers: Rate | None = None
     sites: list[SiteRate] = []
 
     @property

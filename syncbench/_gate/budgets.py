@@ -23,6 +23,7 @@ from syncbench._record.paces import side_by_side
 from syncbench._record.result import Pace, Phase, Run, Site, SourceLoop
 from syncbench._record.steps import LISTED_STEPS
 
+_AT_WORK = ("steps", "outer", "model")
 STEPS = "steps"
 """The id of the loop that stands for a run's steps, where no loop in the source holds them."""
 
@@ -150,9 +151,11 @@ def seen_loops(run: Run) -> list[SeenLoop]:
             by_id[id].budget.sites.append(SiteRate(**asdict(statement), rate=rate))
             by_id[id].sites[statement.key] = [site for site, pace in own if pace.count > pace.warm_up]
     parents = {loop.parent for loop in run.loops}
-    kept = [s for s in seen if s.sites or s.loop.id in parents or s.loop.role in ("steps", "outer", "model")]
+    kept = [s for s in seen if s.sites or s.loop.id in parents or s.loop.handovers or s.loop.role in _AT_WORK]
     numbers = {each.loop.id: number for number, each in enumerate(kept)}
     for each in kept:
+        if handovers := each.loop.handovers:
+            each.budget.handovers = _rate(handovers, each.budget)
         if starts := each.loop.starts:
             each.budget.inside = numbers[starts.loop]
             each.budget.starts = _rate(starts, by_id[starts.loop].budget)

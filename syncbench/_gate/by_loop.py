@@ -33,7 +33,7 @@ def findings(recorded: RunBaseline, run: Run, *, may_grow: bool) -> list[Finding
         pair.findings = list(_sites_of(pair, may_grow))
     for pair in pairs:
         _follow_moves(pair, pairs)
-    return [_with_its_loop(finding, pair) for pair in pairs for finding in pair.findings]
+    return [_with_its_loop(finding, pair, pairs) for pair in pairs for finding in pair.findings]
 
 
 def _paired_loops(olds: list[LoopBudget], news: list[SeenLoop]) -> list[_Pair]:
@@ -114,13 +114,13 @@ def _follow_moves(pair: _Pair, pairs: list[_Pair]) -> None:
                 )
 
 
-def _with_its_loop(finding: Finding, pair: _Pair) -> Finding:
+def _with_its_loop(finding: Finding, pair: _Pair, pairs: list[_Pair]) -> Finding:
     """A site that does the same in each pass still syncs more if its loop runs more."""
     loop: _Pair | None = pair
     while loop and loop.new and not finding.has_moved:
         if _is_unreached(loop) and finding.status == "new":
             return replace(finding, status="unreached")
-        if finding.status in ("same", "lower") and (change := _change(loop)):
+        if finding.status in ("same", "lower") and (change := _change(loop) or _feeding(loop, pairs)):
             return replace(finding, status="higher", loop_change=change)
         loop = loop.new_parent
     return finding
@@ -152,3 +152,19 @@ def _change(pair: _Pair) -> LoopChange | None:
         is_stage = new.role in ("steps", "outer")
         is_more = now.mean > before and not (is_stage or rates.is_unreached(now.rate, now.loop, parent.old))
     return LoopChange(pair.new.loop, "more often", before, now.mean) if is_more else None
+
+
+def _feeding(worker: _Pair, pairs: list[_Pair]) -> LoopChange | None:
+    """A worker's length is a matter of timing, so it counts only if some loop hands over more work."""
+    if not (worker.old and worker.new and worker.new.budget.depends_on_timing):
+        return None
+    for feeder in pairs:
+        if feeder is not worker and feeder.old and feeder.new and feeder.new.budget.handovers:
+            was = Held(feeder.old.handovers or Rate(), feeder.old)
+            now = Held(feeder.new.budget.handovers, feeder.new.budget)
+            expected = worker.old.passes * now.loop.passes / was.loop.passes
+            added = (now.mean - was.mean) * now.loop.passes
+            is_this_ones = worker.new.budget.passes > expected + added / 2
+            if is_this_ones and rates.exceeds(now.rate, now.loop, was.rate, was.loop):
+                return LoopChange(feeder.new.loop, "fed more", was.mean, now.mean)
+    return None

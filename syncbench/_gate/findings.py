@@ -36,9 +36,9 @@ class LoopChange:
     """Why a site syncs more, though it does the same in each pass."""
 
     loop: SourceLoop
-    how: Literal["longer", "more often"]
+    how: Literal["longer", "more often", "fed more"]
     was: float
-    """Its passes in a visit, or its visits in a pass of the loop around it."""
+    """Its passes in a visit, its visits in a pass of the loop around it, or its handovers in a pass."""
     now: float
 
 

@@ -20,9 +20,10 @@ from syncbench._render.blocks import (
     View,
     joined,
 )
-from syncbench._render.view.checks import race_list
 from syncbench._render.view.context import note_list
-from syncbench._render.view.sites import advice_for, at_steps, reference, site_row, source
+from syncbench._render.view.hazards import race_list
+from syncbench._render.view.remedies import advice_for
+from syncbench._render.view.sites import at_steps, reference, site_row, source
 from syncbench._text.units import counted, listed, number
 
 _TABLES: dict[str, tuple[Status, ...]] = {
@@ -68,8 +69,9 @@ def _view(sentence: Line, verdict: Verdict, closing: list[Block]) -> View:
         for run in sorted(verdict.runs, key=lambda run: run.passed)
         if (blocks := list(_blocks(run)))
     ]
-    failing = (site for finding in verdict.having("new", "higher") for site in finding.lines)
-    advice = advice_for(failing) if closing else []
+    rises = verdict.having("new", "higher")
+    failing = (site for finding in rises if not finding.statement.stall for site in finding.lines)
+    advice = advice_for(failing, [each.run for each in verdict.runs]) if closing else []
     notes = note_list(list(dict.fromkeys(_notes(verdict))))
     return View(sentence, sections, [*advice, *notes, *closing])
 
@@ -81,7 +83,13 @@ def _blocks(verdict: RunVerdict) -> Iterator[Block]:
     for title, statuses in _TABLES.items():
         if findings := verdict.having(*statuses):
             columns = [Column("site"), Column("baseline"), Column("now")]
-            yield Table(title, "", columns, [_row(finding) for finding in findings])
+            yield Table(
+                title, "", columns, [_row(finding) for finding in sorted(findings, key=_syncs, reverse=True)]
+            )
+
+
+def _syncs(finding: Finding) -> int:
+    return sum(site.count for site in finding.sites)
 
 
 def _row(finding: Finding) -> Row:

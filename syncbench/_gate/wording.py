@@ -7,6 +7,12 @@ from syncbench._gate.findings import Finding, Held
 from syncbench._gate.verdict import RunVerdict, Verdict
 from syncbench._text.units import counted, listed, number
 
+_LOOP_CHANGES = {
+    "longer": "runs longer: its passes in a visit",
+    "more often": "runs more often: its visits in a pass of the loop around it",
+    "fed more": "gives other threads more to do: its handovers in a pass",
+}
+
 
 def amount(budget: Budget | Held | None) -> str:
     if budget is None:
@@ -35,12 +41,7 @@ def remarks(finding: Finding) -> Iterator[str]:
         yield "a stall: it issues no synchronize, but may hold the host"
     if change := finding.loop_change:
         figures = f"from {number(round(change.was, 2))} to {number(round(change.now, 2))}"
-        what = (
-            "its passes in a visit"
-            if change.how == "longer"
-            else "its visits in a pass of the loop around it"
-        )
-        yield f"the loop at {change.loop.label} runs {change.how}: {what} rose {figures}"
+        yield f"the loop at {change.loop.label} {_LOOP_CHANGES[change.how]} rose {figures}"
     if finding.has_moved and isinstance(finding.was, Held):
         yield f"the baseline has it in another loop, `{finding.was.loop.statement}`"
     if upgrade := finding.upgrade:

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from syncbench._capture.positions import Doing, LoopLeft, LoopMet, Pass, PassMark, Position
+from syncbench._capture.positions import Doing, Entry, Handover, LoopLeft, LoopMet, Pass, PassMark, Position
 from syncbench._events import Event, Stall, StepBegin, StepEnd, Wait
 from syncbench._record.paces import PaceTally, in_source_order
 from syncbench._record.result import LoopRole, Run, Site, SourceLoop
@@ -30,7 +30,7 @@ class _Loop:
     passes: int = 0
     longest: int = 0
     tallies: defaultdict[object, PaceTally] = field(default_factory=lambda: defaultdict(PaceTally))
-    """By the type and key of a sync or a stall, or by the id of a loop that starts in this one."""
+    """By the type and key of a sync or a stall, by the id of a loop that starts in this one, or `Handover`."""
 
     @functools.cached_property
     def id(self) -> str:
@@ -121,13 +121,15 @@ class LoopFold:
                 if thread == event.thread:
                     window.add(event)
 
-    def follow(self, entry: LoopMet | Position | LoopLeft | PassMark) -> None:
+    def follow(self, entry: Entry) -> None:
         if isinstance(entry, Position):
             self._move(entry)
         elif isinstance(entry, LoopLeft):
             self._leave(entry)
         elif isinstance(entry, PassMark):
             self._mark(entry)
+        elif isinstance(entry, Handover) and (visit := self._innermost.get(entry.thread)):
+            visit.counts[Handover] += 1
 
     def finish(self) -> None:
         """A process that is killed never leaves its loops."""
@@ -182,14 +184,23 @@ def add_loops(run: Run, folds: Sequence[LoopFold]) -> None:
         known = loops.setdefault(loop.id, loop)
         if known is not loop:
             _extend(known, loop)
+    if not any(loop.met.in_background and loop.tallies.keys() - {Handover} for loop in loops.values()):
+        for loop in loops.values():
+            loop.tallies.pop(Handover, None)
     # A helper that never syncs, such as a loader's transform, is of no interest.
-    records = {id: _record(loop) for id, loop in loops.items() if loop.tallies or loop.role != "task"}
+    records = {
+        id: _record(loop)
+        for id, loop in loops.items()
+        if loop.tallies or loop.role not in ("task", "plain", "polling")
+    }
     sites: dict[object, Site] = {(Wait, site.key): site for site in run.sites}
     sites |= {(Stall, site.key): site for site in run.stalls}
     for id, record in records.items():
         for key, tally in loops[id].tallies.items():
             if key in sites:
                 sites[key].paces = [*sites[key].paces, tally.pace(record)]
+            elif key is Handover:
+                record.handovers = tally.pace(record)
             elif isinstance(key, str) and key in records:
                 records[key].starts = tally.pace(record)
     for id, record in records.items():

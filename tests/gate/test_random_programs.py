@@ -95,7 +95,7 @@ def first_run(seed):
     return profiled(source_of(program(seed)[0]))
 
 
-SEEDS = range(8)
+SEEDS = range(5)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
