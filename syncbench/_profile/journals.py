@@ -70,7 +70,9 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
                 if is_last:
                     fold.add(end := events.StepEnd(basis="update"))
                     window.add(end)
-            case positions.LoopMet() | positions.Position() | positions.LoopLeft() | positions.PassMark():
+            case positions.LoopMet() | positions.Position() | positions.LoopLeft():
+                loops.follow(entry)
+            case positions.Handover() | positions.PassMark():
                 loops.follow(entry)
             case _:
                 fold.add(entry)

@@ -85,6 +85,8 @@ class SourceLoop(Record, kw_only=True):
     """It runs beside the main thread or waits for another, so its length may differ between equal runs."""
     starts: Pace | None = None
     """Its visits, in the passes of the loop around it."""
+    handovers: Pace | None = None
+    """The times that it starts a thread or gives one work. Only kept if some such thread syncs."""
     is_bound: bool = False
     """It is a part of a pass of the loop around it, and no stage with a length of its own."""
     pass_us: float | None = None

@@ -5,6 +5,7 @@ It waits for `import torch`, so a process that never imports torch pays nothing.
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import os
 import sys
@@ -31,8 +32,18 @@ class _Finder:
             load = spec.loader.exec_module
 
             def load_and_start(module: ModuleType) -> None:
-                load(module)
-                _start_recording()
+                # These imports make very many objects that stay. Searching them for garbage is slow.
+                was_collecting = gc.isenabled()
+                gc.disable()
+                try:
+                    load(module)
+                    _start_recording()
+                finally:
+                    if not gc.get_freeze_count():  # this moves them to the oldest generation, unsearched
+                        gc.freeze()
+                        gc.unfreeze()
+                    if was_collecting:
+                        gc.enable()
 
             spec.loader.exec_module = load_and_start  # type: ignore[method-assign]
         return spec
