@@ -32,6 +32,10 @@ Cell = Line | float | None
 UNKNOWN = "–"
 
 
+class Aside(tuple[Piece, ...]):
+    """An item of a list, or a detail of a row, that a terminal leaves out when it is short of room."""
+
+
 def plain(line: Line) -> str:
     return "".join(piece if isinstance(piece, str) else piece.text for piece in line)
 
@@ -76,6 +80,7 @@ class Column:
     """None for a column of text."""
     adds_up: bool = False
     is_estimate: bool = False
+    is_aside: bool = False
 
     def show(self, cell: Cell) -> Line:
         if cell is None:

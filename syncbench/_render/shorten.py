@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from syncbench._render.blocks import Bullets, Caller, Line, Row, Table
+from syncbench._render.blocks import Aside, Block, Bullets, Caller, Line, Row, Table
 from syncbench._text.units import counted, listed
 
 MOST_SITES = 10
@@ -51,11 +51,40 @@ def short_list(bullets: Bullets, top: int | None, hint: str) -> Bullets:
     return replace(bullets, items=[*bullets.items[:count], [f"{len(bullets.items) - count} more; {hint}."]])
 
 
+def without_asides(blocks: Sequence[Block]) -> Iterator[Block]:
+    for block in blocks:
+        match block:
+            case Bullets():
+                if items := _essential(block.items):
+                    yield replace(block, items=items)
+            case Table():
+                kept = [index for index, column in enumerate(block.columns) if not column.is_aside]
+                rows = [_essential_row(row, kept) for row in block.rows]
+                yield replace(block, columns=[block.columns[index] for index in kept], rows=rows)
+            case _:
+                yield block
+
+
+def _essential(lines: Sequence[Line]) -> list[Line]:
+    return [line for line in lines if not isinstance(line, Aside)]
+
+
+def _essential_row(row: Row, columns: Sequence[int]) -> Row:
+    site = row.site
+    if site and site.caller:
+        site = replace(site, caller=Caller(site.caller.places))
+    return replace(
+        row, cells=[row.cells[index] for index in columns], details=_essential(row.details), site=site
+    )
+
+
 def _owners(rows: Sequence[Row]) -> str:
     """As many as are short enough not to widen the table."""
     owners = [owner for owner, _ in Counter(row.site.owner if row.site else "" for row in rows).most_common()]
-    spellings = (listed(owners, most) for most in range(min(len(owners), 4), min(len(owners), 2) - 1, -1))
-    return next((f" in {text}" for text in spellings if len(text) <= _LONGEST_OWNERS and all(owners)), "")
+    text = listed(owners, len(owners))
+    if len(text) > _LONGEST_OWNERS:
+        text = f"{owners[0]} and elsewhere"
+    return f" in {text}" if all(owners) and len(text) <= _LONGEST_OWNERS else ""
 
 
 def _grouped(rows: Sequence[Row]) -> Iterator[Row]:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from syncbench._diff.diff import Diff, diff
-from syncbench._record.result import Case, Result, Run, Saving, Site, SourceLoop, Times
+from syncbench._record.result import Case, Result, Run, Saving, Site, Times
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,6 @@ class Subject:
     @cached_property
     def diff(self) -> Diff:
         return diff(self.runs[0], self.runs[-1])
-
-    @property
-    def loop_pairs(self) -> list[tuple[SourceLoop | None, SourceLoop | None]]:
-        return []
 
     @property
     def step_times_us(self) -> list[float | None]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -10,7 +11,7 @@ from rich.text import Text
 
 from syncbench._errors import UsageError
 from syncbench._render.blocks import Block, Bullets, Code, Command, Line, Paragraph, Row, Strong, Table, View
-from syncbench._render.shorten import MOST_SITES, short_list, short_table
+from syncbench._render.shorten import MOST_SITES, short_list, short_table, without_asides
 from syncbench._text.escape import printable, terminal_line
 
 _STYLES = {"plain": "bold", "good": "bold green", "bad": "bold red", "warning": "bold yellow"}
@@ -20,6 +21,7 @@ _NARROWEST_FIRST_COLUMN = 24
 _LONGEST_HEADING = 14
 _SCREEN = 40
 """Lines."""
+_ROOM_BEFORE_ASIDES = 5
 _USUAL_WIDTH = 80
 _PIPED_WIDTH = 140
 """Piped text is never wrapped, but short lines are joined up to this width."""
@@ -49,17 +51,32 @@ def _discard_output(console: Console) -> None:
 def show(view: View, console: Console | None = None, *, top: int | None = None) -> None:
     """`top` is how many sites of each table to show: 0 for all, and None for as many as fit a screen."""
     console = console or SteadyConsole()
-    width = console.width if console.is_terminal else _PIPED_WIDTH
-    for room in range(MOST_SITES, 0, -1):
-        lines = list(_Page(width, top, room, wraps=console.is_terminal).of(view))
-        if top is not None or len(lines) <= _SCREEN * max(len(view.sections), 1):
-            break
+    page = _Page(
+        width=console.width if console.is_terminal else _PIPED_WIDTH, top=top, wraps=console.is_terminal
+    )
+    lines = page.of(view) if top is not None else _fitted(page, view)
     text = Text("\n").join(_harmless(line, console.encoding) for line in lines)
     try:
         console.print(Text(text.plain) if console.no_color else text, soft_wrap=True)
     except OSError as error:
         _discard_output(console)
         raise UsageError(f"standard output: cannot write it: {error.strerror}") from None
+
+
+def _fitted(page: "_Page", view: View) -> list[Text]:
+    """Sites give way first, then asides."""
+    screen = _SCREEN * max(len(view.sections), 1)
+    for room in range(MOST_SITES, _ROOM_BEFORE_ASIDES - 1, -1):
+        if len(lines := replace(page, room=room).of(view)) <= screen:
+            return lines
+    sections = [replace(section, blocks=list(without_asides(section.blocks))) for section in view.sections]
+    tight = View(view.verdict, sections, list(without_asides(view.closing)))
+    for room in range(MOST_SITES, 0, -1):
+        if len(fewer := replace(page, room=room, hint="").of(tight)) < screen:
+            break
+    if len(fewer) + 1 >= len(lines):
+        return lines
+    return [*fewer, Text(f"{len(replace(page, top=0).of(view)) - len(fewer)} more lines; {_HINT}.", "dim")]
 
 
 def say(line: Line, console: Console | None = None) -> None:
@@ -111,23 +128,31 @@ def _runs_on(previous: Block | None, block: Block) -> bool:
     return follows_small_print and isinstance(block, Command)
 
 
+@dataclass(frozen=True, kw_only=True)
 class _Page:
-    def __init__(self, width: int, top: int | None, room: int, *, wraps: bool) -> None:
-        self._width = width
-        self._top, self._room = top, room
-        self._wraps = wraps
+    width: int
+    wraps: bool
+    top: int | None
+    room: int = MOST_SITES
+    hint: str = _HINT
 
-    def of(self, view: View) -> Iterator[Text]:
+    def of(self, view: View) -> list[Text]:
+        return list(self._lines(view))
+
+    def _lines(self, view: View) -> Iterator[Text]:
         yield from self._wrapped(view.verdict)
+        if len(view.sections) == 1 and not view.sections[0].title:
+            yield from self._blocks([*view.sections[0].blocks, *view.closing])
+            return
         for section in view.sections:
             if section.title:
                 title = f"── {printable(section.title)} "
                 yield Text()
-                yield Text(title + "─" * (min(self._width, 80) - cell_len(title)), "bold")
+                yield Text(title + "─" * (min(self.width, 80) - cell_len(title)), "bold")
             yield from self._blocks(section.blocks)
         if view.closing and len(view.sections) > 1:
             yield Text()
-            yield Text("─" * min(self._width, 80), "bold")
+            yield Text("─" * min(self.width, 80), "bold")
         yield from self._blocks(view.closing)
 
     def _blocks(self, blocks: Sequence[Block]) -> Iterator[Text]:
@@ -138,18 +163,18 @@ class _Page:
                 case Paragraph():
                     yield from self._wrapped(block.line)
                 case Bullets() if block.is_small_print or not block.title:
-                    for item in short_list(block, self._top, _HINT).items:
+                    for item in short_list(block, self.top, _HINT).items:
                         yield from self._wrapped(item, "", _GAP)
                 case Bullets():
                     yield from self._wrapped([Strong(block.title)])
-                    for item in short_list(block, self._top, _HINT).items:
+                    for item in short_list(block, self.top, _HINT).items:
                         yield from self._wrapped(item, "  - ", "    ")
                 case Command():
                     yield from self._wrapped([Strong(block.title), ": ", Code(block.text)], "", _GAP)
-                case Table() if block.folded and not block.lists_sites and self._top != 0:
+                case Table() if block.folded and not block.lists_sites and self.top != 0:
                     yield from self._wrapped([Strong(block.title), f": {len(block.rows)} rows ({_HINT})."])
                 case Table():
-                    table = short_table(block, self._top, _HINT, self._room)
+                    table = short_table(block, self.top, self.hint, self.room)
                     remarks = "; ".join(filter(None, [table.origin, table.hint]))
                     yield from self._wrapped([Strong(table.title), f" ({remarks})" * bool(remarks)])
                     yield from self._table(table)
@@ -158,7 +183,7 @@ class _Page:
         opening, *words = _words(line)
         current = Text(first) + opening
         for word in words:
-            if self._wraps and current.cell_len + 1 + word.cell_len > self._width:
+            if self.wraps and current.cell_len + 1 + word.cell_len > self.width:
                 yield current
                 current = Text(rest) + word
             else:
@@ -171,12 +196,12 @@ class _Page:
         rows: list[Row] = [*table.rows, *filter(None, [table.total])]
         body = [[_text(c.show(cell)) for c, cell in zip(table.columns, r.cells, strict=True)] for r in rows]
         head = [[Text(printable(column.name), "dim") for column in table.columns]]
-        if sum(_widths([*head, *body])) + len(_GAP) * len(table.columns) > min(self._width, 120):
+        if sum(_widths([*head, *body])) + len(_GAP) * len(table.columns) > min(self.width, 120):
             headings = zip(*(_heading(column.name) for column in table.columns), strict=True)
             head = [[Text(name, "dim") for name in names] for names in headings]
         widths = _widths([*head, *body])
-        if self._wraps:
-            room = self._width - sum(widths[1:]) - len(_GAP) * len(widths)
+        if self.wraps:
+            room = self.width - sum(widths[1:]) - len(_GAP) * len(widths)
             widths[0] = min(widths[0], max(room, _NARROWEST_FIRST_COLUMN))
         yield from (_aligned(table, cells, widths) for cells in head if any(cells))
         for row, cells in zip(rows, body, strict=True):
@@ -193,7 +218,7 @@ class _Page:
         """Short details share a line."""
         lines: list[Line] = []
         for detail in details:
-            if lines and _text(both := [*lines[-1], " · ", *detail]).cell_len + 6 <= self._width:
+            if lines and _text(both := [*lines[-1], " · ", *detail]).cell_len + 6 <= self.width:
                 lines[-1] = both
             else:
                 lines.append(detail)

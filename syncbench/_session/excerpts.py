@@ -22,7 +22,7 @@ def excerpt_at(filename: str, line: int) -> Excerpt | None:
         return None
     numbers = range(max(line - _LINES_EACH_SIDE, 1), min(line + _LINES_EACH_SIDE, len(source)) + 1)
     text = "\n".join(_without_secrets(source[n - 1].rstrip(), statement_at(filename, n)) for n in numbers)
-    lines = textwrap.dedent(text).split("\n")
+    lines = textwrap.dedent(redact_text(text)).split("\n")
     return Excerpt(
         numbers.start, [one if len(one) <= _LONGEST_LINE else one[:_LONGEST_LINE] + "…" for one in lines]
     )
@@ -32,4 +32,4 @@ def _without_secrets(line: str, statement: str) -> str:
     """In a statement of several lines, the name that gives a secret away may stand on another."""
     if line.strip() != statement and redact_source(statement) != statement:
         line = _STRING.sub(f'"{HIDDEN}"', line)
-    return redact_text(line)
+    return line

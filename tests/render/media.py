@@ -2,6 +2,7 @@
 
 import io
 from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 from markdown_it import MarkdownIt
 from rich.console import Console
@@ -9,6 +10,8 @@ from rich.console import Console
 from syncbench._render import html, terminal
 from syncbench._render.blocks import plain
 from syncbench._render.markdown import markdown
+from syncbench._render.plots import plots
+from syncbench._render.subjects import subjects
 from syncbench._render.view import view
 
 
@@ -67,3 +70,12 @@ def markdown_page(result):
 def html_page(result):
     shown = view(result)
     return Page(html.render(shown, [[] for _ in shown.sections]))
+
+
+def drawn(of):
+    return {plot.name: plot for group in plots(subjects(of)) for plot in group}
+
+
+def texts(plot):
+    root = ElementTree.fromstring(plot.svg)
+    return [text.text.strip() for text in root.iter("{http://www.w3.org/2000/svg}text")]

@@ -108,7 +108,7 @@ def in_sight(page, element):
 
 
 def test_by_keyboard_the_timeline_zooms_and_a_wait_leads_to_its_site_in_its_source(page):
-    first = next(at for _ in range(60) if (at := press(page, TAB)).get_attribute("class") == "waits")
+    first = next(at for _ in range(20) if (at := press(page, TAB)).get_attribute("class") == "waits")
     assert page.find_element("tag name", "output").text == "6 ms at transformers/trainer.py:1843"
     width, ticks = first.rect["width"], page.find_element("class name", "ticks").text
 

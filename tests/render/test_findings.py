@@ -6,7 +6,7 @@ from syncbench._events import Location
 from syncbench._record.result import Modelling, Pace, Race, Ratio, Saving, SourceLoop, Times
 from syncbench._text.races import WORDING
 from tests.render import media, records
-from tests.render.media import lines, verdict
+from tests.render.media import drawn, lines, texts, verdict
 from tests.render.records import pair, result, run, site, steady
 
 
@@ -75,6 +75,47 @@ def test_a_stall_is_listed_by_line_and_stays_out_of_the_counts():
     assert verdict(shown) == "No syncs in 10 steps (predicted); 10 stalls."
     assert {"train.py:7 1 10", stall().statement, "up to 64 MiB"} <= set(lines(shown))
     assert "pin_memory=True" in media.printed(shown)
+
+
+def test_a_stall_outside_the_loops_is_listed_but_is_no_part_of_the_verdict():
+    once = site(1, "torch.cuda.empty_cache()", kind="explicit", phases={"setup": 1})
+    shown = result(run(stalls=[once]))
+    assert "stall" not in verdict(shown)
+    assert "1 stall outside the loops at train.py:7: torch.cuda.empty_cache()" in lines(shown)
+
+
+def evaluation_change():
+    def side(per_pass, variant):
+        sites = [
+            in_each_update(1),
+            paced(ROLLOUT, per_pass),
+            site(900, "t.to(x)", kind="upload", phases={"setup": 900}),
+        ]
+        return run(*sites, loops=[ROLLOUT, UPDATES], variant=variant, times=Times(step_us=100 * per_pass))
+
+    return result(side(3, "before"), side(1, "after"))
+
+
+def test_a_comparison_leads_with_the_loop_that_changed():
+    shown = evaluation_change()
+    assert verdict(shown).startswith(
+        "Syncs per pass fall from 3 to 1 in the loop at train.py:14 (1,678 to 1,166"
+    )
+    assert "syncs per pass of the loop at train.py:14 3 1" in lines(shown)
+
+
+def test_its_graph_shows_the_loops_the_change_and_the_time_but_no_bar_for_loading_the_model():
+    shown = texts(drawn(evaluation_change())["syncs-by-site"])
+    assert shown[0] == "Syncs per pass: 3 before, 1 after"
+    assert {
+        "each step",
+        "train.py:14 · for t in range(256):",
+        "changed: train.py:15 · env.step(action.cpu())",
+        "Time per step, modelled",
+        "300 µs",
+        "Not drawn: 900 set-up and checkpoint copies, at 1 site.",
+    } <= set(shown)
+    assert "900" not in shown
 
 
 def test_a_sync_that_became_a_stall_does_not_read_as_a_plain_gain():

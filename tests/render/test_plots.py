@@ -1,6 +1,5 @@
 import io
 import math
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -8,20 +7,10 @@ from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 
 from syncbench._record.result import Case, Figure, Panel, Series, Span, Timeline
-from syncbench._render.plots import plots
 from syncbench._render.plots.style import BLUE, VERMILION
-from syncbench._render.subjects import subjects
 from tests.render import records
+from tests.render.media import drawn, texts
 from tests.render.records import pair, result, run, site
-
-
-def drawn(of):
-    return {plot.name: plot for group in plots(subjects(of)) for plot in group}
-
-
-def texts(plot):
-    root = ElementTree.fromstring(plot.svg)
-    return [text.text.strip() for text in root.iter("{http://www.w3.org/2000/svg}text")]
 
 
 def pixels(plot, colour):

@@ -41,6 +41,16 @@ assert not {"torch", "pandas", "matplotlib.pyplot"} & set(sys.modules)
     assert set(first) == REPORTS | {f"average-{topic}.{form}" for topic in topics for form in ("png", "svg")}
 
 
+def test_the_plots_of_a_trace_or_a_program_need_no_matplotlib(tmp_path):
+    store.save(records.trace(), tmp_path / "saved.json")
+    finished = python(
+        "-X", "importtime", "-m", "syncbench", "report", "saved.json", "--out", "out", cwd=tmp_path
+    )
+    assert (tmp_path / "out" / "timeline.png").exists()
+    assert "PIL.Image" in finished.stderr
+    assert "matplotlib" not in finished.stderr
+
+
 def test_the_least_result_renders(tmp_path, capsys):
     (tmp_path / "least.json").write_text(MINIMAL)
     publish.publish(store.load(tmp_path / "least.json"), tmp_path / "out")

@@ -49,7 +49,7 @@ def test_a_long_report_fits_a_screen_and_its_rows_add_up(seed, width):
     *rows, total = [int(n.replace(",", "")) for n in re.findall(r" \d+ +([\d,]+)$", text, re.MULTILINE)]
     assert sum(rows) == total == shown.runs[0].syncs
     assert f"{53 - len(shown_sites(text))} more sites" in text
-    assert text.count("trainer.train()") == 1
+    assert text.count("trainer.train()") <= 1
 
 
 @pytest.mark.parametrize(("top", "count"), [(1, 1), (20, 20), (0, 53), (99, 53)])
@@ -59,6 +59,20 @@ def test_top_shows_that_many_of_the_busiest(top, count):
     by_label = {one.label: one.count for one in sites}
     assert sorted(by_label[label] for label in shown_sites(text)) == sorted(by_label.values())[-count:]
     assert ("more sites" in text) == (count < 53)
+
+
+def test_the_line_that_most_sites_are_called_from_is_quoted_once():
+    assert media.printed(result(run(*many_sites(53))), top=0).count("trainer.train()") == 1
+
+
+def test_a_narrow_terminal_drops_asides_and_counts_them_but_keeps_warnings_and_switches():
+    notes = [f"A note on times, number {n}." for n in range(20)]
+    crowded = run(lightning_site(), *many_sites(9), notes=[*notes, "It ran eagerly."], notes_on_times=notes)
+    options = {"force_terminal": True, "color_system": None}
+    short, whole = (media.printed(result(crowded), top, **options).splitlines() for top in (None, 0))
+    assert len(short) <= 40
+    assert short[-2:] == ["It ran eagerly.", f"{len(whole) - len(short) + 1} more lines; --top 0 shows all."]
+    assert "prog_bar=True" in "".join(short)
 
 
 def test_sites_of_one_package_or_function_stand_together():

@@ -28,15 +28,11 @@ def view(result: Result) -> View:
 def view_of(result: Result, found: Sequence[Subject]) -> View:
     """It has one section for each of the result's subjects, in their order."""
     shared_notes = _shared_notes(result) if len(found) > 1 else []
-    unfixed = [run for s in found for run in (s.runs[-1:] if s.form == "comparison" else s.runs)]
+    is_one_run = [subject.form for subject in found] == ["run"]
     closing: list[Block] = [
         *variants.explanation(found),
-        *remedies.advice_for(
-            (site for run in unfixed for site in ranking.ranked(run)),
-            unfixed,
-            folded=any(subject.form != "run" for subject in found),
-        ),
-        *context.note_list(shared_notes if len(found) > 1 else _own_notes(found)),
+        *([] if is_one_run else _advice(found)),
+        *context.note_list(shared_notes if len(found) > 1 else _own_notes(found), result.runs),
         *context.environment(result.runs, says_command=not result.confirm_command),
     ]
     if result.confirm_command:
@@ -45,6 +41,12 @@ def view_of(result: Result, found: Sequence[Subject]) -> View:
         closing.append(Command(title, result.confirm_command))
     sections = [_section(subject, shared_notes, is_alone=len(found) == 1) for subject in found]
     return View(verdicts.overall(found), sections, closing)
+
+
+def _advice(found: Sequence[Subject]) -> list[Block]:
+    unfixed = [run for s in found for run in (s.runs[-1:] if s.form == "comparison" else s.runs)]
+    sites = (site for run in unfixed for site in ranking.ranked(run))
+    return remedies.advice_for(sites, unfixed, folded=any(subject.form != "run" for subject in found))
 
 
 def _shared_notes(result: Result) -> list[str]:
@@ -70,6 +72,8 @@ def _section(subject: Subject, shared_notes: list[str], *, is_alone: bool) -> Se
         blocks += (single if subject.form == "run" else comparison).summary(subject)
     blocks += checks.warnings(subject.runs)
     blocks += hazards.race_list(subject.runs)
+    if is_alone and subject.form == "run":
+        blocks += _advice([subject])
     blocks += _BODIES[subject.form](subject)
     blocks += hazards.stall_list(subject.runs, subject.step)
     if not is_alone:

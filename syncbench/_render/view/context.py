@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from syncbench._record.result import Run
 from syncbench._render import origin
-from syncbench._render.blocks import Block, Bullets, Code, Line, joined, prose
+from syncbench._render.blocks import Aside, Block, Bullets, Code, Line, joined, prose
 from syncbench._render.subjects import side_name
 
 _SHAPES_ONLY = (
@@ -27,18 +27,22 @@ def notes(runs: Sequence[Run], leave_out: Sequence[str]) -> list[str]:
     ]
 
 
-def note_list(texts: Sequence[str]) -> list[Block]:
-    return [Bullets("Notes", [prose(text) for text in texts], is_small_print=True)] if texts else []
+def note_list(texts: Sequence[str], runs: Sequence[Run] = ()) -> list[Block]:
+    routine = {note for run in runs if run.source == "sim" for note in run.notes_on_times}
+    items = [Aside(prose(text)) if text in routine else prose(text) for text in texts]
+    return [Bullets("Notes", items, is_small_print=True)] if items else []
 
 
 def environment(runs: Sequence[Run], *, says_command: bool = True) -> list[Block]:
-    items = [*_each_once(runs, [[origin.explained(run)] for run in runs])]
+    items = _each_once(runs, [[origin.explained(run)] for run in runs])
+    if all(run.source == "sim" for run in runs):  # each figure says that it is predicted or modelled
+        items = list(map(Aside, items))
     items += _each_once(runs, [[_SHAPES_ONLY] if run.shapes_only else [] for run in runs])
-    items += _each_once(runs, [_versions(run) for run in runs])
-    if says_command:
-        items += _each_once(
-            runs, [["command: ", Code(shlex.join(r.command))] if r.command else [] for r in runs]
-        )
+    items += map(Aside, _each_once(runs, [_versions(run) for run in runs]))
+    commands: list[Line] = [
+        ["command: ", Code(shlex.join(run.command))] if run.command else [] for run in runs
+    ]
+    items += map(Aside, _each_once(runs, commands) if says_command else [])
     return [Bullets("Environment", items, is_small_print=True)] if items else []
 
 

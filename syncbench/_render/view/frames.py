@@ -9,7 +9,8 @@ from syncbench._events import Location
 from syncbench._record.result import Site
 
 _PLUMBING_FILES = re.compile(
-    r"(^|[/_])util(s|ities)[/.]|^contextlib\.py|^functools\.py|^torch/(nn/modules/module|amp/autocast_mode)\.py"
+    r"(^|[/_])util(s|ities)[/.]|^contextlib\.py|^functools\.py|^torchmetrics/metric\.py"
+    r"|^torch/(nn/modules/module|amp/autocast_mode)\.py"
 )
 _PLUMBING_FUNCTIONS = re.compile(r"wrap|decorat|^inner$|^__call__$|^<lambda>$")
 _MODULE_TO = "torch/nn/modules/module.py", "_apply"
@@ -47,9 +48,14 @@ def _explaining_frame(site: Site, stack: Sequence[Location]) -> Location | None:
         if site.caller and (frame.file, frame.line) == (site.caller.file, site.caller.line):
             break
         is_plumbing = _PLUMBING_FILES.search(frame.file) or _PLUMBING_FUNCTIONS.search(frame.function)
-        if frame.file != site.file and not is_plumbing:
+        if not _is_beside(frame, site) and not is_plumbing:
             return frame
     return None
+
+
+def _is_beside(frame: Location, site: Site) -> bool:
+    """Libraries often split one job between two files of one name, such as a class and its functions."""
+    return frame.file.rpartition("/")[2] == (site.file or "").rpartition("/")[2]
 
 
 def moves_weights(site: Site) -> bool:
@@ -69,7 +75,8 @@ def recurs(site: Site) -> bool:
     """Whether it syncs again and again as the program goes on, and for more than a checkpoint."""
     if site.per_step or not site.phases:
         return True
-    return bool(site.paces or "periodic" in site.phases) and not moves_weights(site)
+    is_in_a_loop = any(pace.count > pace.warm_up for pace in site.paces)
+    return (is_in_a_loop or "periodic" in site.phases) and not moves_weights(site)
 
 
 def is_routine(site: Site) -> bool:

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from syncbench._advice import STALLS
 from syncbench._diff.diff import Diff, diff, per_step
 from syncbench._record.result import Race, Run, Site
-from syncbench._render.blocks import Block, Column, Line, Paragraph, Row, Strong, prose
-from syncbench._render.view import columns, sites
+from syncbench._render.blocks import Aside, Block, Bullets, Code, Column, Line, Paragraph, Row, Strong, prose
+from syncbench._render.view import columns, frames, ranking, sites
 from syncbench._text.races import WORDING
 from syncbench._text.units import counted, number
 
@@ -43,7 +43,7 @@ def stall_list(runs: Sequence[Run], step: str = "step") -> list[Block]:
             [_size(stall), sites.rhythm(run, [stall], step)],
         )
         for run in reversed(runs)
-        for stall in sorted(run.stalls, key=lambda stall: (-stall.per_step, -stall.count))
+        for stall in sorted(_recurring(run), key=lambda stall: (-stall.per_step, -stall.count))
     ]
     headings = [
         Column("site"),
@@ -51,9 +51,35 @@ def stall_list(runs: Sequence[Run], step: str = "step") -> list[Block]:
         columns.count(f"stalls per {step}"),
         columns.count("stalls in all"),
     ]
-    kinds = dict.fromkeys(stall.kind for run in runs for stall in run.stalls if stall.kind in STALLS)
+    kinds = dict.fromkeys(stall.kind for run in runs for stall in _recurring(run) if stall.kind in STALLS)
     remedies = [Paragraph([Strong("Stall", "warning"), ": ", *prose(STALLS[kind])]) for kind in kinds]
-    return [*columns.table("Stalls, which are not counted as syncs", runs, headings, rows), *remedies]
+    return [
+        *columns.table("Stalls, which are not counted as syncs", runs, headings, rows),
+        *remedies,
+        *_one_offs(runs[-1]),
+    ]
+
+
+def _recurring(run: Run) -> list[Site]:
+    return [stall for stall in run.stalls if frames.recurs(stall) or not ranking.has_loop(run)]
+
+
+def _one_offs(run: Run) -> list[Block]:
+    """Trainers empty the cache as they start and end, and that is no news."""
+    recurring = _recurring(run)
+    items = [
+        Aside(
+            [
+                f"{counted(stall.count, 'stall')} outside the loops at ",
+                Code(stall.label),
+                ": ",
+                *sites.source(stall.statement),
+            ]
+        )
+        for stall in run.stalls
+        if stall not in recurring
+    ]
+    return [Bullets("Other stalls", items, least_shown=3, is_small_print=True)] if items else []
 
 
 def _size(stall: Site) -> Line:
@@ -63,7 +89,7 @@ def _size(stall: Site) -> Line:
 def stall_clause(runs: Sequence[Run]) -> Line:
     """For a verdict, since a sync that only became a stall is no gain."""
     if len(runs) == 1:
-        count = sum(stall.count for stall in runs[0].stalls)
+        count = sum(stall.count for stall in _recurring(runs[0]))
         return [Strong(counted(count, "stall"), "warning")] if count else []
     change = _stall_diff(runs[0], runs[-1])
     if change.grown:
@@ -74,4 +100,4 @@ def stall_clause(runs: Sequence[Run]) -> Line:
 
 
 def _stall_diff(before: Run, after: Run) -> Diff:
-    return diff(replace(before, sites=before.stalls), replace(after, sites=after.stalls))
+    return diff(replace(before, sites=_recurring(before)), replace(after, sites=_recurring(after)))

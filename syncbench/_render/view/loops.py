@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from syncbench._record.result import Pace, Run, Site, SourceLoop
 from syncbench._render import origin
-from syncbench._render.blocks import Code, Line, joined
+from syncbench._render.blocks import Aside, Code, Line, joined
 from syncbench._render.subjects import Subject
 from syncbench._text.units import counted, duration, number
+
+_MOST_ESSENTIAL = 3
 
 
 def name(loop: SourceLoop) -> Line:
@@ -40,8 +42,10 @@ def headline(run: Run, loop: SourceLoop) -> tuple[str, Line]:
 
 
 def lines(run: Run) -> list[Line]:
-    """One for each loop that syncs."""
-    return [_line(run, loop) for loop in syncing(run)]
+    """One for each loop that syncs. The verdict and the sites tell enough of most."""
+    found = syncing(run)
+    news = [loop for loop in found[:_MOST_ESSENTIAL] if loop.role != "outer" and not keeps_step(run, loop)]
+    return [_line(run, loop) if loop in news else Aside(_line(run, loop)) for loop in found]
 
 
 def _line(run: Run, loop: SourceLoop) -> Line:
@@ -60,7 +64,7 @@ def paces(run: Run, sites: Sequence[Site]) -> Line:
     found: dict[str, list[Pace]] = {}
     for pace in (pace for site in sites for pace in site.paces if pace.loop in by_id):
         found.setdefault(pace.loop, []).append(pace)
-    parts: list[Line] = []
+    parts: dict[str, Line] = {}  # by line, which several call paths may share
     for members in sorted(found.values(), key=lambda members: -sum(pace.count for pace in members))[:3]:
         loop = by_id[members[0].loop]
         if loop.role == "steps" and keeps_step(run, loop):
@@ -69,8 +73,8 @@ def paces(run: Run, sites: Sequence[Site]) -> Line:
         saving = members[0].saving if len(members) == 1 else None
         saved = f", saving {duration(saving.per_step_us)} per pass if removed" if saving else ""
         rate = f"{number(per_pass)} per pass of " if per_pass else f"{number(count)} in "
-        parts.append([rate, *name(loop), saved])
-    return joined("; ", parts)
+        parts.setdefault(loop.label, [rate, *name(loop), saved])
+    return joined("; ", list(parts.values()))
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class LoopChange:
 def changes(subject: Subject) -> list[LoopChange]:
     """The loops that sync on either side, but for those that the typical step speaks for."""
     runs, found = (subject.runs[0], subject.runs[-1]), []
-    for pair in subject.loop_pairs:
+    for pair in subject.diff.loops:
         sides = list(zip(runs, pair, strict=True))
         loop = pair[1] or pair[0]
         if loop and any(at and run.syncs_in(at) and not keeps_step(run, at) for run, at in sides):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from syncbench._advice import BROKEN_GRAPH, advice, switches_for, topic
 from syncbench._record.result import Run, Site
-from syncbench._render.blocks import Block, Bullets, Code, Line, Strong, prose
+from syncbench._render.blocks import Aside, Block, Bullets, Code, Line, Strong, prose
 from syncbench._render.view import frames
 
 _MOST_IN_A_SHORT_REPORT = 6
@@ -51,4 +51,5 @@ def _remedies(site: Site, torch: str | None) -> Iterator[tuple[str, str, float]]
 def _line(remedy: _Remedy) -> Line:
     first, *others = remedy.labels
     more = f" and {len(others)} more" * bool(others)
-    return [Strong(remedy.name), " at ", Code(first), f"{more}: ", *prose(remedy.text)]
+    line = [Strong(remedy.name), " at ", Code(first), f"{more}: ", *prose(remedy.text)]
+    return line if remedy.matters else Aside(line)

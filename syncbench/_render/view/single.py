@@ -5,7 +5,7 @@ from collections import Counter
 from syncbench._diff.diff import has_steps, per_step
 from syncbench._record.result import PHASES, Phase, Run, Times
 from syncbench._render import origin
-from syncbench._render.blocks import Block, Bullets, Column, Line, joined
+from syncbench._render.blocks import Aside, Block, Bullets, Column, Line, joined
 from syncbench._render.subjects import Subject, blocked_per_step_us, saved_us
 from syncbench._render.view import checks, columns, gain, loops, ranking, ranks, sites
 from syncbench._text.units import counted, duration, listed, number
@@ -16,8 +16,18 @@ _MOST_LOOPS = 3
 def summary(subject: Subject) -> list[Block]:
     """The few lines that go on from the verdict."""
     [run], step = subject.runs, subject.step
-    ran = joined(" ", [_length(run, step), _phases(run, step)])
-    lines = [line for line in (ran, _times(run, step), _saving(run, step)) if line]
+    ran, times = joined(" ", [_length(run, step), _phases(run, step)]), _times(run, step)
+    is_odd = run.step_basis == "module" or (run.loop and run.loop.skipped_updates)
+    is_modelled = run.source == "sim"
+    lines = [
+        line
+        for line in (
+            _saving(run, step),
+            ran if is_odd else Aside(ran),
+            Aside(times) if is_modelled else times,
+        )
+        if line
+    ]
     items = [*lines, *loops.lines(run)]
     return [Bullets("", items, least_shown=len(lines) + _MOST_LOOPS)] if items else []
 
@@ -47,7 +57,11 @@ def _phases(run: Run, step: str) -> Line:
         return []
     counts = sum((Counter(site.phases) for site in run.sites), Counter[Phase]())
     names: dict[Phase, str] = {"setup": "set-up", "first": f"first {step}"}
-    return ["Syncs by phase: " + ", ".join(f"{names.get(p, p)} {number(counts[p])}" for p in PHASES) + "."]
+    return [
+        "Syncs by phase: "
+        + ", ".join(f"{names.get(p, p)} {number(counts[p])}" for p in PHASES if counts[p])
+        + "."
+    ]
 
 
 def _times(run: Run, step: str) -> Line:
@@ -88,7 +102,7 @@ def _site_table(run: Run, step: str) -> list[Block]:
         columns.count(f"syncs per {step}", adds_up=True),
         columns.count("syncs in all", adds_up=True),
         columns.time("blocked in all", adds_up=True),
-        columns.time(f"blocked{each}", adds_up=True),
+        Column(f"blocked{each}", duration, adds_up=True, is_aside=True),
         columns.saving(f"saved{each}"),
     ]
     rows = []

@@ -7,7 +7,19 @@ from syncbench._advice import call_paths
 from syncbench._diff.diff import has_steps
 from syncbench._events import Excerpt, Location
 from syncbench._record.result import PHASES, Phase, Run, Saving, Site
-from syncbench._render.blocks import Caller, Cell, Code, Line, Listing, Piece, Row, SiteFacts, Strong, joined
+from syncbench._render.blocks import (
+    Aside,
+    Caller,
+    Cell,
+    Code,
+    Line,
+    Listing,
+    Piece,
+    Row,
+    SiteFacts,
+    Strong,
+    joined,
+)
 from syncbench._render.view import frames, loops
 from syncbench._render.view.remedies import advice_for as advice_for
 from syncbench._text.units import clipped, listed, number
@@ -41,7 +53,8 @@ def site_row(
     reasons = _distinct(sites, lambda site: site.allowed)
     details: list[Line] = [
         source(site.statement),
-        joined(", ", [_cause(sites, site), _way(sites)]),
+        Aside(_cause(sites, site)) if site.statement else _cause(sites, site),
+        _way(sites),
         _marks(sites),
         [Strong("allowed"), f": {'; '.join(reasons)}"] if reasons else [],
         *more,
@@ -84,7 +97,9 @@ def _way(sites: Sequence[Site]) -> Line:
     ways: list[Line] = [
         [
             Code(f"{frame.file.rpartition('/')[2]}:{frame.line}"),
-            f" in {frame.function}" + f" ({count / max(total, 1):.0%})" * (count < 0.9 * total),
+            " in ",
+            Code(frame.function),
+            f" ({count / max(total, 1):.0%})" * (count < 0.9 * total),
         ]
         for frame, count in found
     ]
@@ -148,10 +163,8 @@ def rhythm(run: Run, sites: Sequence[Site], step: str) -> Line:
         "periodic": f"periodic ({periodic_steps(sites, step)})".removesuffix(" ()"),
         "teardown": "in teardown",
     }
-    return [
-        "also " * is_steady
-        + ", ".join(f"{number(counts[phase])} {when[phase]}" for phase in PHASES if phase in counts)
-    ]
+    text = ", ".join(f"{number(counts[phase])} {when[phase]}" for phase in PHASES if phase in counts)
+    return Aside([f"also {text}"]) if is_steady else [text]
 
 
 def periodic_steps(sites: Sequence[Site], step: str) -> str:
