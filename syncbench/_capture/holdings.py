@@ -4,8 +4,9 @@ A model that is local to `main()` is gone by the time the process exits. So its 
 buffers are held, and let go soon after the module itself has died.
 """
 
+import math
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -112,7 +113,11 @@ class Holdings:
         states = [value for one in optimizers for state in one.state.values() for value in _values(state)]
         others = [*(tensor for _, tensor in originals), *(t.grad for t in trained if t.is_leaf), *states]
         taken = {None, *(address(other) for other in others if isinstance(other, Tensor))}
-        shapes = Counter(local.shape for _, tensor in originals if (local := plain(tensor)) is not None)
+        shapes = Counter(_shape(tensor) for _, tensor in originals)
+        alike = defaultdict(list)
+        for tensor in trained:
+            alike[_shape(tensor)].append(tensor)
+        in_a_row = (sum(math.prod(shape or ()) * len(tensors) for shape, tensors in alike.items()),)
         copies = {holding.name: holding for holding in self._loose if holding.role == "copy"}
 
         def hold(name: str, container: Any, tensors: list[Tensor]) -> None:
@@ -127,11 +132,15 @@ class Holdings:
 
         for name, collection in found.collections:
             tensors = [value for _, value in variables.members(collection) if is_own(value)]
-            theirs = Counter(local.shape for tensor in tensors if (local := plain(tensor)) is not None)
+            theirs = Counter(map(_shape, tensors))
             if theirs <= shapes and (len(theirs) > 1 or len(tensors) >= len(trained)):
                 hold(name, collection, tensors)
         for name, tensor in found.tensors:
-            if is_own(tensor) and (name in copies or _is_copy(tensor, trained)):
+            if type(tensor) is not Tensor or not (tensor.is_floating_point() and is_own(tensor)):
+                continue
+            # A shape alone says too little: a lone tensor must equal a parameter, or hold them all.
+            holds_all = len(trained) > 1 and _shape(tensor) == in_a_row
+            if name in copies or holds_all or any(_is_copy(tensor, one) for one in alike[_shape(tensor)]):
                 hold(name, tensor, [tensor])
 
 
@@ -153,12 +162,15 @@ def _tree(name: str, module: nn.Module, seen: set[int]) -> Iterator[tuple[str, n
                 yield from _tree(f"{name}.{key}", child, seen)
 
 
-def _is_copy(tensor: Tensor, trained: list[Tensor]) -> bool:
-    """A shape alone says too little: a lone tensor must equal a parameter, or be all of them in a row."""
-    if type(tensor) is not Tensor or not tensor.is_floating_point() or tensor.numel() < 2:
+def _shape(tensor: Tensor) -> tuple[int, ...] | None:
+    try:
+        return tuple(tensor.shape)
+    except RuntimeError:  # a lazy module's placeholder, or a nested tensor
+        return None
+
+
+def _is_copy(tensor: Tensor, parameter: Tensor) -> bool:
+    ours, theirs = plain(tensor), plain(parameter)
+    if ours is None or theirs is None or ours.dtype != theirs.dtype or not ours.numel():
         return False
-    originals = [local for one in trained if (local := plain(one)) is not None]
-    if len(originals) > 1 and tensor.shape == (sum(one.numel() for one in originals),):
-        return True
-    alike = (one for one in originals if (one.shape, one.dtype) == (tensor.shape, tensor.dtype))
-    return any(tensor.equal(one.to(tensor.device)) and bool(one.min() < one.max()) for one in alike)
+    return ours.equal(theirs.to(ours.device)) and bool(ours.min() < ours.max())

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from syncbench._capture.summaries import Block, Summariser, Summary
+from syncbench._session import host_clock
 from syncbench._session.session import thread_rules
 
 
 @contextmanager
 def unnoticed() -> Iterator[None]:
-    with thread_rules(unobserved=True), torch.no_grad():
+    with host_clock.paused(), thread_rules(unobserved=True), torch.no_grad():
         yield
 
 
@@ -36,8 +37,11 @@ def plain(tensor: Tensor) -> Tensor | None:
 
 def address(tensor: Tensor) -> int | None:
     """What its aliases share."""
-    local = plain(tensor)
-    return None if local is None else local.untyped_storage().data_ptr()
+    local = tensor if type(tensor) in (Tensor, nn.Parameter) else plain(tensor)
+    try:
+        return None if local is None else local.untyped_storage().data_ptr()
+    except RuntimeError:  # it has no storage
+        return None
 
 
 def type_name(dtype: torch.dtype) -> str:

@@ -19,6 +19,8 @@ from syncbench._errors import UsageError
 from syncbench._secrets import redact_source
 
 _STARTUP_FOLDER = Path(__file__).with_name("startup")
+_MOST_WATCHED = 200
+"""Their names travel in the environment."""
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
@@ -33,6 +35,7 @@ class Sandbox:
         self._log = scratch / "opened"
         self._overlays = scratch / "overlays"
         self._began_ns = 0
+        self._saved_earlier: dict[str, int] = {}
         self._protected = [repository.root, *local.outward_links.values()]
         shared = {*links.caches(repository.root), *(repository.root / name for name in local.environments)}
         self._writable = [path for path in shared if any(map(path.is_relative_to, self._protected))]
@@ -64,6 +67,8 @@ class Sandbox:
             ) from None
         try:
             yield
+            outside = sorted(filter(os.path.isfile, self.log()["saved"]))[-_MOST_WATCHED:]
+            self._saved_earlier = {name: os.stat(name).st_mtime_ns for name in outside} or self._saved_earlier
         finally:
             # Moved first, so that nothing which resists deletion can reach the next run.
             shutil.rmtree(self._mirror.rename(self._scratch / uuid.uuid4().hex), ignore_errors=True)
@@ -138,7 +143,7 @@ class Sandbox:
             "shared": [str(self._repository.root / name) for name in self._local.environments],
             "packages": dict(filter(None, map(self._package_of, sorted(changed)))),
             "log": str(self._log),
-            "writes": {"mirror": str(self._mirror), **self._limits()},
+            "writes": {"mirror": str(self._mirror), "saved_earlier": self._saved_earlier, **self._limits()},
         }
         search_path = os.pathsep.join(filter(None, [str(_STARTUP_FOLDER), variables.get("PYTHONPATH")]))
         return variables | {"PYTHONPATH": search_path, "SYNCBENCH_SIDE": json.dumps(settings)}
@@ -158,7 +163,7 @@ class Sandbox:
     def log(self) -> defaultdict[str, set[str]]:
         """The files that the last run opened in its "own" copy, in the "checkout" and "elsewhere", the
         installed packages that were "replaced" by the copy's, the writes that were "refused", and the
-        tensor files that it "saved" outside the copy."""
+        tensor files that it "saved" outside the copy or "resumed" from."""
         entries = defaultdict(set)
         for line in self._log.read_text().splitlines():
             with suppress(ValueError):  # a process was killed in mid-line

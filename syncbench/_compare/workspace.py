@@ -164,10 +164,15 @@ class Workspace:
             raise UsageError(f"{altered}: {cause}; move it away")
 
     def _provenance(self, revision: Revision, run: Run) -> Iterator[str]:
-        """Where a side's code came from, if that is not obvious."""
+        """Where a side's code and data came from, if that is not obvious."""
         if replaced := self._sandbox.log()["replaced"]:
             names = listed(sorted(replaced))
             yield f"The installed {names} belongs to neither side, so each imported the repository's."
+        if resumed := sorted(map(redact_source, self._sandbox.log()["resumed"])):
+            yield (
+                f"The program read {listed(resumed, most=3)}, which an earlier run had saved outside the "
+                "repository. If it resumed from there, have it save inside, where each run starts afresh."
+            )
         if self._sandbox.borrowed:
             names = listed(self._sandbox.borrowed)
             yield f"Taken from the working tree, since {revision.label} lacks it: {names}."

@@ -124,16 +124,19 @@ def test_a_shell_writes_to_a_large_file(linked):
 @pytest.mark.one_release
 def test_writers_in_cpp_and_rust(linked, python_alone, tmp_path):
     script = f"""
-import lib.core, safetensors.torch, torch
+import lib.core, os, safetensors.torch, torch
 value = torch.full([3], 1.0 + (lib.core.VERSION == "new"))
 torch.save(value, "saved/big")
-torch.save(obj=torch.ones(1), f={str(tmp_path / "outside.pt")!r})
+outside = {str(tmp_path / "outside.pt")!r}
+torch.save(obj=torch.load(outside) if os.path.exists(outside) else torch.ones(1), f=outside)
 safetensors.torch.save_file(dict(value=value), "../beside/old/big")
 if torch.__version__ < "2.15":
     torch.jit.trace(torch.nn.Identity(), value).save("runs/old/big")
 seen = torch.load("saved/big").shape[0]
 """
-    [check] = [check for check in run(linked, script).runs[1].checks if check.name == "saved tensors"]
+    before, after = run(linked, script).runs
+    assert ["an earlier run had saved" in " ".join(side.notes) for side in (before, after)] == [False, True]
+    [check] = [check for check in after.checks if check.name == "saved tensors"]
     assert check.outcome == "changed"
     assert "saved/big" in check.detail
     assert "../beside/old/big: value" in check.detail

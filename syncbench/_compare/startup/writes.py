@@ -141,13 +141,20 @@ def _locked(folder: str) -> Iterator[None]:
 
 class Guard:
     def __init__(
-        self, mirror: str, protected: list[str], writable: list[str], log: Callable[[str, str], None]
+        self,
+        mirror: str,
+        protected: list[str],
+        writable: list[str],
+        saved_earlier: dict[str, int],
+        log: Callable[[str, str], None],
     ) -> None:
         self._mirror = mirror
         self._protected = protected
         """The checkout, and what its links lead to."""
         self._writable = writable
         """Caches, environments and temporary folders that lie inside those."""
+        self._saved_earlier = saved_earlier
+        """The tensor files that earlier runs left outside the copy, with their times."""
         self._log = log
         self._busy = threading.local()
 
@@ -155,6 +162,8 @@ class Guard:
         if event == "open":
             if arguments[2] & _WRITING:
                 self._clear(arguments[0], keep=not arguments[2] & os.O_TRUNC)
+            elif self._saved_earlier and not isinstance(arguments[0], int):
+                self._note_read(os.path.realpath(os.fsdecode(arguments[0])))
         elif event in _ON_ENTRIES:
             for path, folder in _ON_ENTRIES[event]:
                 is_idle = event == "os.mkdir" and os.path.isdir(arguments[path])
@@ -162,6 +171,11 @@ class Guard:
                     self._clear(arguments[path], follow=False)
         elif event in _ON_CONTENTS or event == "shutil.rmtree":
             self._clear(arguments[0])
+
+    def _note_read(self, path: str) -> None:
+        with contextlib.suppress(OSError):
+            if path in self._saved_earlier and os.stat(path).st_mtime_ns == self._saved_earlier[path]:
+                self._log("resumed", path)
 
     def _clear(self, path: object, *, follow: bool = True, keep: bool = True) -> str | None:
         """Make way for a write, and say where it will land. Raises if that is among the user's files."""
