@@ -50,6 +50,7 @@ class Replays:
     @contextmanager
     def installed(self) -> Iterator[None]:
         """Enter it after the backend, which may have replaced these classes."""
+        wrappers: dict[str, Callable[..., None]]
         wrappers = {"capture_begin": self._begin, "capture_end": self._end, "replay": self._replay}
         with ExitStack() as stack:
             for cls in filter(None, (torch.cuda.CUDAGraph, getattr(torch.accelerator, "Graph", None))):

@@ -38,7 +38,8 @@ def watched(array: Any, pinned: Tensor) -> Any:
         frame = frame.f_back
     # `np.asarray(pinned)` comes through this method, and then strips the subclass.
     gpu.races.lent.lend(storage_of(pinned), stack, is_watched=frame.f_code.co_name != "__array__")
-    return array.view(_watching_subclass(type(array)))
+    ndarray: type = type(array)
+    return array.view(_watching_subclass(ndarray))
 
 
 def report_read(value: object) -> None:
