@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from syncbench._render.blocks import Aside, Block, Bullets, Caller, Line, Row, Table
 from syncbench._text.units import counted, listed
@@ -59,7 +60,10 @@ def without_asides(blocks: Sequence[Block]) -> Iterator[Block]:
                     yield replace(block, items=items)
             case Table():
                 kept = [index for index, column in enumerate(block.columns) if not column.is_aside]
-                rows = [_essential_row(row, kept) for row in block.rows]
+                labels = Counter(tuple(row.site.labels) for row in block.rows if row.site)
+                # Only their asides tell two sites at one line apart.
+                twins = {label for label, count in labels.items() if count > 1}
+                rows = [_essential_row(row, kept, twins) for row in block.rows]
                 yield replace(block, columns=[block.columns[index] for index in kept], rows=rows)
             case _:
                 yield block
@@ -69,13 +73,12 @@ def _essential(lines: Sequence[Line]) -> list[Line]:
     return [line for line in lines if not isinstance(line, Aside)]
 
 
-def _essential_row(row: Row, columns: Sequence[int]) -> Row:
+def _essential_row(row: Row, columns: Sequence[int], twins: set[tuple[str, ...]]) -> Row:
     site = row.site
+    details = row.details if site and tuple(site.labels) in twins else _essential(row.details)
     if site and site.caller:
         site = replace(site, caller=Caller(site.caller.places))
-    return replace(
-        row, cells=[row.cells[index] for index in columns], details=_essential(row.details), site=site
-    )
+    return replace(row, cells=[row.cells[index] for index in columns], details=details, site=site)
 
 
 def _owners(rows: Sequence[Row]) -> str:
@@ -88,20 +91,27 @@ def _owners(rows: Sequence[Row]) -> str:
 
 
 def _grouped(rows: Sequence[Row]) -> Iterator[Row]:
-    """Each package or function stands where its first site would. Its heading names the usual caller."""
+    """Each package or function stands where its first site would. Its heading names that site's caller."""
     groups: dict[Line, list[Row]] = {}
     for row in rows:
         groups.setdefault(row.site.group if row.site else (), []).append(row)
     quoted: set[Caller] = set()
     for name, members in groups.items():
-        callers = Counter(row.site.caller for row in members if row.site)
-        usual = callers.most_common(1)[0][0] if name else None
-        heading: Line = name if len(groups) > 1 or usual else ()
-        if usual:
-            heading = [*name, ", ", *_quote_once(usual, quoted)]
-        first, *rest = _with_callers(members, quoted, usual)
+        shared = members[0].site.caller if name and members[0].site else None
+        heading: Line = name if len(groups) > 1 or shared else ()
+        if shared:
+            heading = [*name, ", ", *_quote_once(shared, quoted)]
+        first, *rest = _with_callers(list(_without_repeats(members)), quoted, shared)
         yield replace(first, heading=heading or ["no known line"] * (len(groups) > 1))
         yield from rest
+
+
+def _without_repeats(rows: Sequence[Row]) -> Iterator[Row]:
+    """A second site at one line does not quote it again."""
+    yield rows[0]
+    for above, row in pairwise(rows):
+        is_repeat = row.cells[0] == above.cells[0] and row.details[:1] == above.details[:1]
+        yield replace(row, details=row.details[1:]) if is_repeat and row.site and row.site.owner else row
 
 
 def _with_callers(

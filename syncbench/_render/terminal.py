@@ -125,7 +125,7 @@ def _runs_on(previous: Block | None, block: Block) -> bool:
     follows_small_print = isinstance(previous, Bullets) and previous.is_small_print
     if isinstance(block, Bullets):
         return (previous is None and not block.title) or (follows_small_print and block.is_small_print)
-    return follows_small_print and isinstance(block, Command)
+    return isinstance(block, Command) and (follows_small_print or isinstance(previous, Command))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from syncbench._events import Location
+from syncbench._events import Excerpt, Location
 from syncbench._record.result import (
     FORMAT,
     Case,
@@ -117,6 +117,7 @@ def trainer_sites():
     stack = [Location("transformers/trainer.py", 1843, "_run_epoch", NAN_FILTER), caller]
     return [
         site(16, NAN_FILTER, line=1843, function="_run_epoch", stack=stack, per_step=2,
+             excerpt=Excerpt(1843, [NAN_FILTER, "    skip()"]),
              phases={"first": 2, "steady": 14}, **library),
         site(4, "loss = tr_loss.item()", line=2050, function="log", phases={"periodic": 4},
              periodic_steps=[2, 4, 6, 8], allowed="logging needs the number", **library),

@@ -4,8 +4,11 @@ from tests.render import media, records
 from tests.render.records import pair, result, run, site
 
 
-def many_sites(count, name="x"):
-    return [site(3, f"{name}{index} = values[{index}].item()  # é", line=index) for index in range(count)]
+def many_sites(count, name="x", **fields):
+    return [
+        site(3, f"{name}{index} = values[{index}].item()  # é", line=index, **fields)
+        for index in range(count)
+    ]
 
 
 def test_a_comparison_goes_from_its_verdict_to_the_command_that_confirms_it():
@@ -25,15 +28,17 @@ def test_a_long_table_folds_and_loses_nothing():
 
 
 def test_what_does_not_fit_a_comment_is_counted_and_stays_in_the_totals():
-    text = markdown(pair(many_sites(3000), many_sites(2000, "y"), notes=[f"note {n}" for n in range(3000)]))
+    text = markdown(
+        pair(many_sites(4998), many_sites(2, "y", kind="shape"), notes=[f"note {n}" for n in range(3000)])
+    )
     assert 0.7 * COMMENT_LIMIT < len(text.encode()) <= COMMENT_LIMIT
     page = media.from_markdown(text)
     start = max(index for index, row in enumerate(page.rows) if row[1] == "change")
     end = next(index for index in range(start, len(page.rows)) if page.rows[index][0] == "total")
     *shown, cut = page.rows[start + 1 : end]
     assert cut[0] == f"{5000 - len(shown):,} more, cut to fit"
-    assert [sum(int(row[side].replace(",", "")) for row in (*shown, cut)) for side in (2, 3)] == [9000, 6000]
-    assert page.rows[end][2:] == ["9,000", "6,000"]
+    assert [sum(int(row[side].replace(",", "")) for row in (*shown, cut)) for side in (2, 3)] == [14_994, 6]
+    assert page.rows[end][2:] == ["14,994", "6"]
     assert "more did not fit here" in page.text
 
 

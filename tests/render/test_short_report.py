@@ -144,3 +144,13 @@ def test_the_commands_take_top_and_print_under_columns_0(tmp_path):
         assert len(shown_sites(finished.stdout)) == 17
     refused = syncbench("report", "a.json", "--top", "-1", cwd=tmp_path)
     assert (refused.returncode, refused.stdout) == (2, "")
+
+
+def test_fix_is_offered_where_it_has_something_to_edit():
+    def offers(found):
+        return "syncbench fix -- python train.py" in media.printed(
+            result(run(found, command=["python", "train.py"]))
+        )
+
+    assert offers(steady(1, repository_path="train.py"))
+    assert not offers(*many_sites(1))

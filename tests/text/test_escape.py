@@ -20,7 +20,7 @@ HOSTILE = (
     "=cmd() <script>alert(1)</script> a|b \\| `c` ``` [red]d[/red] $x^$ @name #12 *e* _f_ ~~g~~ &lt; "
     "![h](http://i) </details> :smile: ##[error] \x1b[31m\x07\u202e\r\n::error::j"
 )
-FIXED_WORDS = {"kind", "source", "step_basis", "verdict", "style"}
+FIXED_WORDS = {"kind", "source", "step_basis", "verdict", "style", "outcome"}
 
 
 def poisoned(form, text=HOSTILE):

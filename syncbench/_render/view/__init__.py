@@ -1,14 +1,17 @@
 """A result in words and tables. Every medium shows this one view, so they cannot disagree."""
 
+import shlex
 from collections.abc import Sequence
 
-from syncbench._record.result import Result
+from syncbench._record.result import Result, Run
 from syncbench._render.blocks import Block, Command, Paragraph, Section, View, prose
 from syncbench._render.subjects import Subject, subjects
 from syncbench._render.view import (
     checks,
     comparison,
     context,
+    fix,
+    frames,
     hazards,
     lanes,
     ranking,
@@ -30,11 +33,14 @@ def view_of(result: Result, found: Sequence[Subject]) -> View:
     shared_notes = _shared_notes(result) if len(found) > 1 else []
     is_one_run = [subject.form for subject in found] == ["run"]
     closing: list[Block] = [
+        *fix.blocks(result.fix),
         *variants.explanation(found),
         *([] if is_one_run else _advice(found)),
         *context.note_list(shared_notes if len(found) > 1 else _own_notes(found), result.runs),
         *context.environment(result.runs, says_command=not result.confirm_command),
     ]
+    if is_one_run and result.fix is None:
+        closing += _offer_of_fix(result.runs[0])
     if result.confirm_command:
         is_predicted = any(run.source == "sim" for run in result.runs)
         title = "To confirm this on a GPU" if is_predicted else "To repeat this"
@@ -47,6 +53,14 @@ def _advice(found: Sequence[Subject]) -> list[Block]:
     unfixed = [run for s in found for run in (s.runs[-1:] if s.form == "comparison" else s.runs)]
     sites = (site for run in unfixed for site in ranking.ranked(run))
     return remedies.advice_for(sites, unfixed, folded=any(subject.form != "run" for subject in found))
+
+
+def _offer_of_fix(run: Run) -> list[Block]:
+    """It edits only the files of a repository."""
+    is_editable = any(site.repository_path and frames.recurs(site) and not site.allowed for site in run.sites)
+    if not (is_editable and run.command) or run.partial or run.shapes_only:
+        return []
+    return [Command("To try the mechanical fixes", shlex.join(["syncbench", "fix", "--", *run.command]))]
 
 
 def _shared_notes(result: Result) -> list[str]:

@@ -32,7 +32,8 @@ def _sentence(worth: Worth, run: Run, what: str, step: str) -> Line:
     reason = {
         "gpu": f": the GPU is busy {worth.gpu_busy_percent:g}% of the time anyway",
         "host": ": the host is the limit either way",
-        "overlap": ": the host's work then overlaps the GPU's" * (worth.verdict == "saves"),
+        "overlap": ": the host's work then overlaps the GPU's"
+        * (worth.verdict == "saves" and not worth.may_be_too_small),
     }[worth.limit]
     how = origin.of_times([run])
     return prose(f"{how[0].upper()}{how[1:]}, {what} {claim}{reason}.{_doubt(worth, run)}")

@@ -52,6 +52,8 @@ def _length(run: Run, step: str) -> Line:
 
 def _phases(run: Run, step: str) -> Line:
     """A trace is a window on a longer run, so its first step and what precedes it are nothing special."""
+    if loops.leading(run):  # phases follow the steps, and would call that loop's first visit set-up
+        return []
     is_split = all(sum(site.phases.values()) == site.count for site in run.sites)
     if not (run.sites and has_steps(run) and is_split and run.source != "trace"):
         return []
@@ -82,7 +84,7 @@ def _times(run: Run, step: str) -> Line:
 
 
 def _saving(run: Run, step: str) -> Line:
-    if not (run.sites and run.saving):
+    if not (run.sites and run.saving) or (loops.leading(run) and not run.saving.per_step_us):
         return []
     saved = duration(run.saving.per_step_us) + f" per {step}" * has_steps(run)
     caveats = sites.saving_caveats(run.saving)
