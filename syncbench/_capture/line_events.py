@@ -11,11 +11,13 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
 
-_SLOW_WORK = {"<frozen importlib._bootstrap>": "_load_unlocked", "torch/_dynamo/convert_frame.py": "_compile"}
-"""The functions that load a module and compile a frame. Tracing rests from there until the next event."""
-_OPERATIONS = ("syncbench/_sim/mode.py", "torch/optim/optimizer.py")
-_OPERATION_NAMES = ("__torch_function__", "zero_grad")
-"""The much-called functions in them hold no loop of the program's. Tracing sleeps until they return."""
+_SLEPT_THROUGH = {
+    "<frozen importlib._bootstrap>": "_load_unlocked",
+    "torch/_dynamo/convert_frame.py": "_compile",
+    "torch/optim/optimizer.py": "zero_grad",
+    "syncbench/_sim/mode.py": "__torch_function__",
+}
+"""Functions that are slow or much called, by file. Tracing is off until they return, or until an event."""
 
 
 class Follower:
@@ -40,7 +42,7 @@ def follower_of(frame: FrameType) -> Any:
 
 
 class _Alarm:
-    """Left in a frame's `f_trace`, it rings when the frame is gone: no return is heard while tracing is off."""
+    """Left in a frame's `f_trace`, it rings when the frame is gone. No return is heard with tracing off."""
 
     def __init__(self, ring: Callable[[], object]) -> None:
         self._ring, self._thread = ring, threading.get_ident()
@@ -64,11 +66,9 @@ class _Tracing:
 
         def way_with(frame: FrameType) -> Callable[[FrameType], object] | None:
             filename = frame.f_code.co_filename.replace("\\", "/")
-            if filename.endswith(tuple(_SLOW_WORK)):
-                return self._rest_if_slow
-            return (
-                self._sleep_through if filename.endswith(_OPERATIONS) else greet if is_wanted(frame) else None
-            )
+            if filename.endswith(tuple(_SLEPT_THROUGH)):
+                return self._sleep_through
+            return greet if is_wanted(frame) else None
 
         def on_call(frame: FrameType, event: str, argument: object) -> None:
             try:
@@ -119,12 +119,8 @@ class _Tracing:
             sys.settrace(self._on_call)
         return was_off
 
-    def _rest_if_slow(self, frame: FrameType) -> None:
-        if frame.f_code.co_name in _SLOW_WORK.values():
-            self.pause()
-
     def _sleep_through(self, frame: FrameType) -> None:
-        if frame.f_code.co_name in _OPERATION_NAMES:
+        if self.may_pause and frame.f_code.co_name in _SLEPT_THROUGH.values():
             sys.settrace(None)
             frame.f_trace = _Alarm(self.resume)
 

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any, TypeVar, cast
 
 from syncbench._session import blocks
-from syncbench._session.session import thread_rules
+from syncbench._session.session import raise_overdue, thread_rules
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -62,6 +62,8 @@ class Scope(AbstractContextManager[None]):
         self._precondition()
         entry = ExitStack()
         entry.enter_context(blocks.opened(owner, self._block if is_tied else None))
-        if not is_tied:
+        if is_tied:
+            entry.callback(raise_overdue)
+        else:
             entry.enter_context(thread_rules(**self._block._asdict()))
         return entry

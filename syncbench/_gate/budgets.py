@@ -179,7 +179,9 @@ def _loop_budget(loop: SourceLoop) -> LoopBudget:
 
 def _rate(pace: Pace, loop: LoopBudget) -> Rate:
     fewer = pace.per_pass * loop.gated_passes + pace.extra - (pace.count - pace.warm_up)
-    rate = Rate(per_pass=pace.per_pass, extra=pace.extra, most_extra=pace.most_extra, fewer=fewer)
+    # Processes whose steps are of different kinds can add up to more than the run's steps hold.
+    extra, fewer = pace.extra + max(-fewer, 0), max(fewer, 0)
+    rate = Rate(per_pass=pace.per_pass, extra=extra, most_extra=pace.most_extra, fewer=fewer)
     if pace.per_pass and pace.first <= 2:  # it starts at once, so there is no more to say
         return rate
     return replace(rate, first=pace.first, earliest=pace.earliest, last=pace.last)

@@ -30,7 +30,7 @@ class _Loop:
     passes: int = 0
     longest: int = 0
     tallies: defaultdict[object, PaceTally] = field(default_factory=lambda: defaultdict(PaceTally))
-    """By the type and key of a sync or a stall, by the id of a loop that starts in this one, or `Handover`."""
+    """By a sync's or a stall's type and key, by the id of a loop that starts in this one, or `Handover`."""
 
     @functools.cached_property
     def id(self) -> str:
@@ -238,6 +238,8 @@ def _is_bound(loop: _Loop, record: SourceLoop) -> bool:
     """Whether it is a part of its parent's pass, and no stage of the program with a length of its own."""
     parent = loop.parent
     if parent is None or record.starts is None or "step" in loop.holds or loop.met.shape == "polling":
+        return False
+    if not loop.met.is_users and "step" not in parent.does:  # such as `generate`, with more tokens
         return False
     is_in_each_pass = bool(parent.does - {"sync"}) and record.starts.per_pass > 0
     is_too_deep = "step" not in parent.holds and (parent.parent is not None or parent.role == "task")

@@ -106,5 +106,20 @@ def merged_loops(loops: Iterable[SourceLoop]) -> list[SourceLoop]:
 
 
 def in_source_order(loops: Iterable[SourceLoop]) -> list[SourceLoop]:
-    """By their call paths, outermost line first. Unlike the order in time, it is the same in every run."""
-    return sorted(loops, key=lambda loop: [(at.file, at.line) for at in (*loop.callers[::-1], loop.location)])
+    """By call path, each before those inside it. Unlike the order in time, it is the same in every run."""
+    unplaced = sorted(
+        loops, key=lambda loop: [(at.file, at.line) for at in (*loop.callers[::-1], loop.location)]
+    )
+    ordered = []
+
+    def place(loop: SourceLoop) -> None:
+        unplaced.remove(loop)
+        ordered.append(loop)
+        for inner in [each for each in unplaced if each.parent == loop.id]:
+            place(inner)
+
+    while unplaced:
+        outermost = next((loop for loop in unplaced if loop.parent is None), unplaced[0])
+        outermost.starts = None  # a deep recursion can make a loop its own ancestor
+        place(outermost)
+    return ordered

@@ -19,10 +19,13 @@ FORMS = [
     "for _ in range({n}):\n    event('{name}')\n{body}",
     "for _ in range(\n    {n}\n):\n    # a comment\n    event('{name}')\n{body}\nelse:\n    pass",
     "for {name} in range({n} + 9):\n    event('{name}')\n{body}\n    if {name} == {n} - 1: break",
-    "{name} = 0\nwhile {name} < {n}:\n    {name} += 1; event('{name}')\n{body}\n    if {name} % 2: continue\n    pass",
+    "{name} = 0\nwhile {name} < {n}:\n    {name} += 1; event('{name}')\n{body}\n"
+    "    if {name} % 2: continue\n    pass",
     "{name} = 0\nwhile True:\n    {name} += 1; event('{name}')\n{body}\n    if {name} == {n}:\n        break",
-    "for _ in range({n}):\n    event('{name}')\n{body}\n    try:\n        1 / 0\n    except ZeroDivisionError:\n        continue",
-    "def f{name}():\n  for i in range(99):\n    event('{name}')\n{body}\n    if i == {n} - 1: return\nf{name}()",
+    "for _ in range({n}):\n    event('{name}')\n{body}\n"
+    "    try:\n        1 / 0\n    except ZeroDivisionError:\n        continue",
+    "def f{name}():\n  for i in range(99):\n    event('{name}')\n{body}\n"
+    "    if i == {n} - 1: return\nf{name}()",
     "def g{name}():\n  for _ in range({n}):\n    event('{name}')\n{body}\n    yield\nlist(g{name}())",
     "for _ in range({n}): event('{name}')",
     "[event('{name}') for _ in range({n})]",

@@ -4,10 +4,10 @@ import pytest
 
 from syncbench._errors import UsageError
 from syncbench._events import Location
-from syncbench._gate.baseline import Ignore
+from syncbench._gate.baseline import Ignore, save
 from syncbench._gate.gate import Gate
 from syncbench._record.result import Check, Race
-from tests.gate.runs import run_of, sync
+from tests.gate.runs import in_format_1, run_of, sync
 
 LOSS = sync("total += loss.item()", "pkg/train.py", 12, path="src/pkg/train.py")
 CALLER = Location("pkg/train.py", 30, "main", "trainer.fit()", "src/pkg/train.py")
@@ -49,6 +49,27 @@ def test_a_failure_shows_file_line_and_source_and_reaches_the_result(decide):
     assert all(text in output for text in ("pkg/train.py:12", "total += loss.item()", "predicted"))
     assert annotations(output) == []
     assert [(check.passed, check.detail[:15]) for check in run.checks] == [(False, "pkg/train.py:12")]
+
+
+def test_format_1_says_that_an_update_would_tighten_it(decide, path):
+    assert "tighten" not in decide(run_of([]))[1]
+    save(in_format_1(run_of([LOSS])), path)
+    exit_code, output = decide(run_of([LOSS]))
+    assert (exit_code, "would tighten it" in output) == (0, True)
+    decide(run_of([LOSS]), update=True)
+    assert "tighten" not in decide(run_of([LOSS]))[1]
+
+
+def test_only_a_new_one_off_is_named(decide):
+    decide(run_of([], setup=[LOSS]), update=True)
+    assert "not gated" not in decide(run_of([], setup=[LOSS] * 2))[1]
+    exit_code, output = decide(run_of([], setup=[LOSS], teardown=[sync("x.tolist()")]))
+    assert (exit_code, "x.tolist()" in output, "loss.item()" in output) == (0, True, False)
+
+
+def test_only_a_dependencys_file_is_offered_for_ignoring(decide):
+    assert "--ignore" not in decide(run_of([sync("x.item()", "dependency_parser.py")]))[1]
+    assert "--ignore" in decide(run_of([sync("x.item()", "lib/a.py")], libraries={"lib": "2.0"}))[1]
 
 
 def test_only_a_lower_count_suggests_an_update(decide):
