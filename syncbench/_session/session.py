@@ -37,7 +37,12 @@ def thread_rules(**changes: bool | str | None) -> Iterator[None]:
         yield
     finally:
         vars(rules).update(previous)
-    if "forbidden" in changes and (error := vars(rules).pop("overdue", None)):
+    if "forbidden" in changes:
+        raise_overdue()
+
+
+def raise_overdue() -> None:
+    if error := vars(rules).pop("overdue", None):
         raise error
 
 
