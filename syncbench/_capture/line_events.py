@@ -97,7 +97,7 @@ class _Tracing:
         finally:
             self._is_installed = False
             if threading.gettrace() is self._on_call:
-                threading.settrace(None)  # type: ignore[arg-type]
+                threading.settrace(None)
             if sys.gettrace() is self._on_call:
                 sys.settrace(None)
 

@@ -180,4 +180,4 @@ def _wrapped(original: Callable[..., Any], wrap: Callable[..., Any]) -> Callable
 
 @unseen_by_dynamo
 def _is_in_backward() -> bool:
-    return _autograd.is_bw
+    return bool(_autograd.is_bw)

@@ -44,11 +44,11 @@ class LoopWindows:
         self._is_on, self._loops, self._open = False, {}, {}
 
     def launched(self, launch: Launch) -> None:
+        """Those of other threads fill a window too, or a slow thread would keep it open for the whole run."""
         for (loop, thread), window in list(self._open.items()):
-            if thread == launch.thread:
-                window.add(launch)
-                if window.is_full:
-                    self._stop(loop, may_retry=False)
+            window.add(launch)
+            if window.is_full:
+                self._stop(loop, thread, may_retry=False)
 
     def reached(self, passes: tuple[Pass, ...], doing: Doing) -> None:
         if not (self._is_on and passes):
@@ -70,12 +70,15 @@ class LoopWindows:
             self._write(PassMark(loop, thread, "pass"))
             window.add(StepEnd(basis="marked"))
             if window.is_full:
-                self._stop(loop, may_retry=False)
+                self._stop(loop, thread, may_retry=False)
         else:
             self._start(loop)
 
     def visit_ended(self, loop: int) -> None:
-        self._stop(loop, may_retry=True)
+        """The thread that tells of it may be another than the one that ran the loop."""
+        for number, thread in list(self._open):
+            if number == loop:
+                self._stop(loop, thread, may_retry=True)
 
     def _start(self, number: int) -> None:
         loop, thread = self._loops.get(number), threading.get_ident()
@@ -85,8 +88,7 @@ class LoopWindows:
             self._write(PassMark(number, thread, "start"))
             self._switched()
 
-    def _stop(self, number: int, *, may_retry: bool) -> None:
-        thread = threading.get_ident()
+    def _stop(self, number: int, thread: int, *, may_retry: bool) -> None:
         if window := self._open.pop((number, thread), None):
             if window.steps or not may_retry:
                 self._loops[number].tries = _MOST_TRIES

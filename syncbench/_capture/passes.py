@@ -277,7 +277,8 @@ class PassTracker:
             # The pools of libraries load models and save them, which is no loop of the program's.
             if caller is _Code.LOADER or self._files[code.co_filename] is _Code.USERS:
                 follower = follower_of(frame) or self._follow(frame, (), None)
-                follower.call = follower.call or _Visit(LoopSyntax(*[code.co_firstlineno] * 3))
+                line = code.co_firstlineno
+                follower.call = follower.call or _Visit(LoopSyntax(line, line, line))
                 lasts = caller is _Code.STARTER or code.co_flags & inspect.CO_GENERATOR
                 return depth, follower.call, "target" if lasts else "task"
         return None

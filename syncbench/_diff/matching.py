@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from syncbench._diff.statements import Likeness, Spelling, likeness
+from syncbench._diff.statements import Likeness, Spelling, fingerprints, likeness
 from syncbench._record.result import Site
 
 
@@ -78,14 +78,16 @@ def groups(before: Mapping[Identity, Traits], after: Mapping[Identity, Traits]) 
     def closest(olds: Iterable[Identity], news: Iterable[Identity]) -> list[_Pair]:
         ranked = (
             (how, old.file != new.file, old.function != new.function, sorted((old, new)), old, new)
-            for old, new in itertools.product(olds, news)
+            for old, new in _candidates(olds, news)
             if may_move(old, new) and (how := _likeness(old, before[old], new, after[new])) is not None
         )
         return [(old, new) for *_, old, new in sorted(ranked)]
 
-    for old, new in closest(before.keys() - pairs.keys(), after.keys() - set(pairs.values())):
-        if old not in pairs and new not in pairs.values():
+    taken = set(pairs.values())
+    for old, new in closest(before.keys() - pairs.keys(), after.keys() - taken):
+        if old not in pairs and new not in taken:
             pairs[old] = new
+            taken.add(new)
     found: list[Group] = [([old], [new]) for old, new in sorted(pairs.items())]
     of_old, of_new = ({group[side][0]: group for group in found} for side in (0, 1))
     gone, added = before.keys() - of_old.keys(), after.keys() - of_new.keys()
@@ -99,6 +101,17 @@ def groups(before: Mapping[Identity, Traits], after: Mapping[Identity, Traits]) 
             gone.remove(old)
             of_new[new][0].append(old)
     return [*found, *(([old], []) for old in sorted(gone)), *(([], [new]) for new in sorted(added))]
+
+
+def _candidates(olds: Iterable[Identity], news: Iterable[Identity]) -> set[_Pair]:
+    sides = list(olds), list(news)
+    buckets: defaultdict[object, Group] = defaultdict(lambda: ([], []))
+    for side, sites in enumerate(sides if all(sides) else ()):
+        for site in sites:
+            for fingerprint in fingerprints(site.statement):
+                buckets[fingerprint][side].append(site)
+                buckets[fingerprint, site.function][side].append(site)  # in case the other is too full
+    return {pair for bucket in buckets.values() for pair in _pairings(*bucket)}
 
 
 def _likeness(old: Identity, was: Traits, new: Identity, now: Traits) -> Likeness | None:

@@ -69,7 +69,17 @@ def likeness(old: Spelling, new: Spelling) -> Likeness | None:
 def outline(statement: str, *, with_names: bool) -> Tokens:
     """What is left of a loop's header when its length, and perhaps its names, are taken out."""
     header = next(iter(_tree(statement).parts), ())
-    return header if with_names else tuple("$" if token.startswith("$") else token for token in header)
+    return header if with_names else _without_names(header)
+
+
+def fingerprints(statement: str) -> set[Tokens]:
+    """Statements that are alike share one, so only those need comparing."""
+    tree = _tree(statement)
+    return {each for tokens in (*tree.parts, *tree.values) for each in (tokens, _without_names(tokens))}
+
+
+def _without_names(tokens: Tokens) -> Tokens:
+    return tuple("$" if token.startswith("$") else token for token in tokens)
 
 
 def _is_rename(was: str, now: str, old_names: frozenset[str], new_names: frozenset[str]) -> bool:
@@ -82,7 +92,7 @@ def _is_rename(was: str, now: str, old_names: frozenset[str], new_names: frozens
     )
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=16_384)
 def _tree(statement: str) -> _Tree:
     for completion in _COMPLETIONS:
         try:

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -118,9 +119,8 @@ class RunBaseline(_Strict, kw_only=True):
     @property
     def gated_sites(self) -> int:
         gated = [site for site in self.sites if site.per_step or site.periodic or site.once]
-        return len(
-            {site.key for sites in (gated, *(loop.sites for loop in self.loops or [])) for site in sites}
-        )
+        in_loops = {site.key for loop in self.loops or [] for site in loop.sites}
+        return len(in_loops | {site.key for site in gated})
 
 
 class Ignore(_Strict, kw_only=True):
@@ -210,7 +210,8 @@ def _fault(baseline: Baseline) -> str | None:
             return f"ignoring {ignore.path!r} needs a path and a reason"
     for name, run in baseline.runs.items():
         loops = run.loops or []
-        for sites in (run.sites, *(loop.sites for loop in loops)):
+        lists: list[Sequence[Statement]] = [run.sites, *(loop.sites for loop in loops)]
+        for sites in lists:
             for (site, _), times in Counter(site.key for site in sites).items():
                 if times > 1:
                     return f"{name} lists `{site.statement}` of {site.file} twice, as a bad merge would"

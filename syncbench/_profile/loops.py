@@ -140,9 +140,8 @@ class LoopFold:
         if mark.edge == "start":
             self._open_windows[mark.loop, mark.thread] = Window()
         elif mark.edge == "stop":
-            del self._open_windows[mark.loop, mark.thread]
-        else:
-            window = self._open_windows[mark.loop, mark.thread]
+            self._open_windows.pop((mark.loop, mark.thread), None)
+        elif window := self._open_windows.get((mark.loop, mark.thread)):  # another thread may have stopped it
             window.add(StepEnd(basis="marked", thread=mark.thread))
             self.windows[self.loops[mark.loop].id] = window.whole_steps()
 

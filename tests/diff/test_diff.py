@@ -1,4 +1,5 @@
 import random
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -62,6 +63,14 @@ def test_renamed_files_that_share_a_statement_keep_their_own_sites():
 def test_a_moved_package_whose_files_all_share_a_statement():
     before, after = ([site(n + 1, file=f"{root}/m{n}.py") for n in range(200)] for root in ("old", "new"))
     assert {status for status, *_ in statuses(before, after)} == {"same"}
+
+
+def test_hundreds_of_changed_sites_are_matched_without_weighing_each_pair():
+    before = [site(statement=f"a{n}['x'].item()") for n in range(600)]
+    after = [site(statement=f'{"ab"[n % 2]}{n}["x"].item()') for n in range(600)]
+    assert Counter(status for status, *_ in statuses(before, after)) == dict.fromkeys(
+        ["same", "added", "removed"], 300
+    )
 
 
 def test_a_function_name_alone_does_not_prove_a_rename():
