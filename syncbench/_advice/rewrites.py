@@ -26,9 +26,9 @@ ADVICE = {
     "device, upload it once outside the loop, or copy from pinned memory with `non_blocking=True`. "
     "Refilling that memory before the copy ends is a race.",
     "index_upload": "An index or value that lives on the host is uploaded with a blocking copy. Keep index "
-    "tensors on the device, and assign numbers with `index_fill_`.",
-    "element_upload": "A number that is assigned to one element is uploaded with a blocking copy. Write "
-    "`x[i].fill_(number)`.",
+    "tensors on the device, and upload them once, outside the loop.",
+    "number_upload": "A number that is assigned by index is uploaded with a blocking copy. Write "
+    "`x[i].fill_(number)`, or use `index_fill_` with an index on the device.",
     "download": "A copy to ordinary host memory waits for all the work queued before it. Collect results "
     "on the device, and copy them once, after the loop.",
     "explicit": "The code asks to wait. Work on one stream is already in order; order two streams with "
@@ -36,7 +36,7 @@ ADVICE = {
     "unknown": "The source shows a wait but not its cause, which is most often a value that the host reads. "
     "Keep that value on the device; `--backend sim` names the operator.",
 }
-HOLDS_FOR = {"element_upload": Releases(until="2.14")}
+HOLDS_FOR = {"number_upload": Releases(until="2.14")}
 """The releases of torch on which a topic waits, where that is not all of them."""
 
 BROKEN_GRAPH = (
@@ -63,11 +63,9 @@ def topic(site: Site) -> str:
     """The key of its line in `ADVICE`."""
     if site.kind == "upload" and _LIST_INDEX.search(site.statement):
         return "index_upload"
-    if cause := cause_of(site.op, site.kind):
-        return cause
-    return (
-        "element_upload" if site.kind == "upload" and _NUMBER_ASSIGNED.search(site.statement) else site.kind
-    )
+    if site.kind == "upload" and _NUMBER_ASSIGNED.search(site.statement):
+        return "number_upload"
+    return cause_of(site.op, site.kind) or site.kind
 
 
 def advice(name: str, torch_version: str | None) -> str:
@@ -76,6 +74,6 @@ def advice(name: str, torch_version: str | None) -> str:
     if releases is None:
         return ADVICE[name]
     with contextlib.suppress(ValueError):  # a saved result may name any version, or none
-        if Release.of(torch_version or "") not in releases:  # so the statement only looks like it
+        if Release.of(torch_version or "") not in releases:  # so it is the index that is uploaded
             return ADVICE["index_upload"]
     return f"{ADVICE[name]} After torch {releases.until}, it no longer waits."

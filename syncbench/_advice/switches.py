@@ -63,7 +63,7 @@ SWITCHES = {
     ),
     "distribution_checks": Switch(
         "torch",
-        at=r"^torch/distributions/distribution\.py:(__init__|_validate_sample)$",
+        at=r"^torch/distributions/distribution\.py:",
         option="Give the distribution `validate_args=False`.",
         price="A NaN, or a value out of range, no longer raises.",
     ),

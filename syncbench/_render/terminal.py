@@ -22,6 +22,7 @@ _LONGEST_HEADING = 14
 _SCREEN = 40
 """Lines."""
 _ROOM_BEFORE_ASIDES = 5
+_LINES_WORTH_SAVING = 6
 _USUAL_WIDTH = 80
 _PIPED_WIDTH = 140
 """Piped text is never wrapped, but short lines are joined up to this width."""
@@ -74,7 +75,7 @@ def _fitted(page: "_Page", view: View) -> list[Text]:
     for room in range(MOST_SITES, 0, -1):
         if len(fewer := replace(page, room=room, hint="").of(tight)) < screen:
             break
-    if len(fewer) + 1 >= len(lines):
+    if len(fewer) >= screen and len(lines) - len(fewer) < _LINES_WORTH_SAVING:
         return lines
     return [*fewer, Text(f"{len(replace(page, top=0).of(view)) - len(fewer)} more lines; {_HINT}.", "dim")]
 

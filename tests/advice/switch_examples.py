@@ -234,7 +234,8 @@ def observed(example, switched):
     return {
         "value": value.flatten().tolist(),
         "syncs": run.syncs,
-        "hazards": len(run.races) + len(run.stalls),
+        "races": len(run.races),
+        "stalls": sum(stall.count for stall in run.stalls),
         "removable": sum((Counter({offer.name: offer.syncs}) for offer in offers), Counter()),
         "prices": {offer.name: offer.price for offer in offers},
     }

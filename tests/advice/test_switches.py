@@ -25,7 +25,8 @@ def test_it_is_offered_and_removes_its_syncs_with_the_same_result(seen, name):
     assert before["removable"].get(name, 0) > 0
     assert name not in after["removable"]
     assert after["syncs"] <= before["syncs"] - before["removable"][name]  # so none only moved
-    assert after["hazards"] == 0
+    assert after["races"] == 0
+    assert after["stalls"] <= before["stalls"]  # trainers empty the cache as they start
     assert after["value"] == pytest.approx(before["value"], rel=1e-5)
 
 
