@@ -2,10 +2,12 @@
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from syncbench._compare.git import WORKING_TREE, Revision
 from syncbench._compare.judge import Judge
+from syncbench._compare.pairs import require_gpu, time_in_pairs
 from syncbench._compare.workspace import Job, Trial, Workspace, changed_among, workspace
 from syncbench._errors import UsageError
 from syncbench._profile.program import for_another_machine
@@ -17,6 +19,8 @@ _COMPILED_SOURCES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".hpp", "
 
 
 def compare_revisions(before: str, after: str, job: Job) -> Result:
+    if job.pairs:
+        require_gpu(job.options.backend)
     with workspace(job) as space:
         old, new = space.repository.resolve(before), space.repository.resolve(after)
         changed = space.repository.changed_files(old, new)
@@ -46,10 +50,22 @@ def _run_sides(space: Workspace, old: Revision, new: Revision) -> list[Trial]:
     notes = list(_doubts(space, before, after))
     for trial in (before, after):
         trial.run.notes += notes
+    options = replace(space.job.options, trace_folder=None)
     judge = Judge(
-        before, lambda: space.run("before again, since the results differ", old), space.job.tolerance
+        before,
+        lambda: space.run("before again, since the results differ", old, options=options),
+        space.job.tolerance,
     )
     after.run.checks += judge.checks(after)
+    if space.job.pairs:
+        timed = replace(options, measure="steps")
+        time_in_pairs(
+            before.run,
+            after.run,
+            lambda: space.run("before, timed", old, options=timed, keep_values=False).run,
+            lambda: space.run("after, timed", new, options=timed, keep_values=False).run,
+            space.job.pairs,
+        )
     return [before, after]
 
 
@@ -82,6 +98,7 @@ def confirm_command(space: Workspace, old: Revision, new: Revision) -> str:
     words = ["syncbench", "compare", *sides, *job.options.flags_for_a_gpu()]
     words += [word for path in job.same for word in ("--same", redact_source(str(path)))]
     words += [] if job.tolerance is None else ["--tolerance", f"{job.tolerance:g}"]
+    words += ["--pairs", str(job.pairs)] if job.pairs else []
     folder = Path.cwd().resolve().relative_to(space.repository.root)
     go_there = f"cd {shlex.quote(folder.as_posix())} && " if folder.parts else ""
     return f"{go_there}{shlex.join(words)} -- {for_another_machine(space.command)}"

@@ -35,6 +35,7 @@ class Job:
     same: Sequence[Path] = ()
     tolerance: float | None = None
     max_bytes: int | None = None
+    pairs: int | None = None
 
 
 @dataclass

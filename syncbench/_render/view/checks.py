@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from syncbench._advice import RACE
 from syncbench._record.result import AGREEING, Check, Outcome, Run, gravest
-from syncbench._render.blocks import Block, Code, Column, Line, Paragraph, Row, Strong, joined, prose
+from syncbench._render.blocks import Block, Code, Column, Line, Paragraph, Row, Strong, joined
 from syncbench._render.view import columns
-from syncbench._render.view.sites import place, reference, source
 from syncbench._text.units import counted, listed
 
 _CLAIMS: dict[Outcome, str] = {
@@ -101,24 +99,6 @@ def _details(members: Sequence[tuple[Run, Check]]) -> list[Line]:
         for detail, names in variants.items()
         if detail
     ]
-
-
-def race_list(runs: Sequence[Run]) -> list[Block]:
-    rows = [
-        Row(
-            [[place(race.read)], [run.variant] if len(runs) > 1 else None, race.count],
-            [
-                line
-                for line in (source(race.read.statement), reference("downloaded at", race.download))
-                if line
-            ],
-        )
-        for run in runs
-        for race in run.races
-    ]
-    headings = [Column("read too early"), Column("variant"), columns.count("reads")]
-    remedy = Paragraph([Strong("Race", "bad"), ": ", *prose(RACE)])
-    return [remedy, *columns.table("Races", runs, headings, rows)] if rows else []
 
 
 def warnings(runs: Sequence[Run]) -> list[Block]:
