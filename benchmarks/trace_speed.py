@@ -3,7 +3,7 @@
     python benchmarks/trace_speed.py --peer PYTHON     # PYTHON has HolisticTraceAnalysis 0.5.0
     python benchmarks/trace_speed.py --megabytes 320 1000 3000
 
-Both enlarge a real trace with ../shared/traces/enlarge.py, and need that much room in the temporary folder.
+Both repeat a real trace (see docs/traces.md), and need that much room in the temporary folder.
 """
 
 import argparse
@@ -65,8 +65,9 @@ def median(costs: Sequence[Cost]) -> Cost:
 def enlarged(source: Path, megabytes: float) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "rank0.json")
-        command = [sys.executable, str(TRACES / "enlarge.py"), str(source), str(trace), str(megabytes)]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        # In a process of its own, or each child would inherit this one's peak memory.
+        command = [sys.executable, Path(__file__).with_name("repeat_trace.py"), source, trace, str(megabytes)]
+        subprocess.run(list(map(str, command)), check=True)
         yield trace
 
 

@@ -21,7 +21,6 @@ from syncbench._events import Event, Note, Wait
 from syncbench._session.session import Session, thread_rules
 
 _TIMED_STEPS = 4
-_TIMED_STEPS_UP_TO_LIMIT = 20
 _TRACED_STEPS = 1 + 3
 """One to warm up."""
 _MOST_TRACES = 3
@@ -116,9 +115,7 @@ class Measurer:
 
     def _has_timed_enough(self, laps: int, number: int) -> bool:
         limit = self._session.options.max_updates
-        if limit is None:
-            return laps >= _TIMED_STEPS
-        return laps >= _TIMED_STEPS_UP_TO_LIMIT or number + _TRACED_STEPS >= limit
+        return laps >= _TIMED_STEPS or (limit is not None and number + _TRACED_STEPS >= limit)
 
     def _traced_step_ended(self, number: int) -> None:
         if self._profiler and _is_main_thread():
@@ -186,7 +183,7 @@ class Measurer:
 
 _TOO_SHORT = (
     "The loop ended before a steady step had run under the profiler, so there are no blocked times. Run it "
-    "for 10 steps or more, or give `--max-updates` its length, which profiles its last steps."
+    "for 9 steps or more, or give `--max-updates` its length, which profiles its last steps."
 )
 _OTHER_THREAD = "Only the main thread's steps can be profiled, so there are no blocked times."
 _PROGRAMS_PROFILER = (

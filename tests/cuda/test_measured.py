@@ -1,6 +1,7 @@
 """Times that were built in are found. The margins are wide, since a busy machine delays the host."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -34,6 +35,22 @@ def test_profile_finds_the_step_the_blocked_time_and_the_gain(tmp_path):
     assert [step.label for step in run.timeline.steps] == ["step 7", "step 8", "step 9"]
     assert finished.stderr.startswith("waits\n")
     assert read_run(tmp_path / "built_in.default.trace.json").steps == 3
+
+
+def test_pairs_find_the_gain(tmp_path):
+    (tmp_path / "train.py").write_text(BUILT_IN.read_text().replace("STEPS = 10", "STEPS = 4"))
+    git = ["git", "-c", "user.name=A", "-c", "user.email=a@example.org"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Train"]):
+        subprocess.run([*git, *arguments], cwd=tmp_path, check=True)
+    (tmp_path / "train.py").write_text((tmp_path / "train.py").read_text().replace("= True", "= False"))
+    command = ("compare", "HEAD", ".", "--pairs", "2", "--out", "out", "--", sys.executable, "train.py")
+    finished = syncbench(*command, cwd=tmp_path)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    order = [line for line in finished.stderr.splitlines() if line in ("waits", "overlaps")]
+    assert order[2:] == ["waits", "overlaps", "overlaps", "waits"]
+    before, after = load(tmp_path / "out" / "result.json").runs
+    assert (before.times.step_us, after.times.step_us) == (ms(300), ms(200))
+    assert after.times.step_ratio.median == pytest.approx(2 / 3, abs=0.1)
 
 
 def test_run_finds_them_too_and_times_before_it_profiles(tmp_path, monkeypatch):

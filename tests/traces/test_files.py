@@ -13,7 +13,7 @@ from syncbench._errors import UsageError
 from syncbench._record import store
 from syncbench._record.result import FORMAT, Result
 from syncbench._traces.reader import read_activities, read_run, read_runs
-from tests.traces.built import annotation, call, event, item, launch, read, training_loop, work, write
+from tests.traces.built import annotation, call, event, item, launch, op, read, training_loop, work, write
 
 EVENTS = training_loop()
 TEXT = json.dumps({"traceEvents": EVENTS, "distributedInfo": {"rank": 0}}, ensure_ascii=False, indent=1)
@@ -184,3 +184,9 @@ def test_any_values_in_a_trace_give_a_result_that_loads_again(tmp_path_factory, 
     result = Result(format=FORMAT, runs=[read(folder, *events)])
     store.save(result, folder / "result.json")
     assert store.load(folder / "result.json") == result
+
+
+@pytest.mark.parametrize(("category", "name"), [("xpu_runtime", "XPU"), ("mtia_ccp_events", "MTIA")])
+def test_another_accelerators_trace_is_refused_by_name(tmp_path, category, name):
+    with pytest.raises(UsageError, match=f"trace.json: it is a trace of .*{name}"):
+        read(tmp_path, op("aten::item", 0, 50), event(category, "zeEventHostSynchronize", 10, 30))
