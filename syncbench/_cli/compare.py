@@ -29,6 +29,15 @@ def compare(
     after: Annotated[str, typer.Argument(metavar="B", help="After.")],
     same: Same = None,
     tolerance: Tolerance = None,
+    pairs: Annotated[
+        int | None,
+        typer.Option(
+            "--pairs",
+            metavar="N",
+            min=1,
+            help="On cuda, time the sides in N more pairs of runs, for a ratio and a verdict. Try 6.",
+        ),
+    ] = None,
     backend: Backend = "auto",
     out: Out = None,
     top: Top = None,
@@ -67,8 +76,17 @@ def compare(
             shapes_only=shapes_only,
             step_ms=step_ms,
             step_at=step_at,
+            measure="profile",
+            trace_folder=str(out) if out else None,
         )
-        job = Job(command=command, options=options, same=same or [], tolerance=tolerance, max_bytes=max_size)
+        job = Job(
+            command=command,
+            options=options,
+            same=same or [],
+            tolerance=tolerance,
+            pairs=pairs,
+            max_bytes=max_size,
+        )
         result = compare_revisions(before, after, job)
     else:
         from syncbench._compare.saved import compare_saved
@@ -82,6 +100,8 @@ def compare(
             raise UsageError("--shapes-only and --step-ms apply to a program: give its command after --")
         if same:
             raise UsageError(f"--same {same[0]}: it needs two revisions and a command that writes the file")
+        if pairs:
+            raise UsageError("--pairs: it needs two revisions and a command to time")
         if tolerance:
             raise UsageError("--tolerance: it needs two revisions and a command, as results hold no weights")
         prepare(out)
