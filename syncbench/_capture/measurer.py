@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -18,6 +19,8 @@ from syncbench._cuda import cupti
 from syncbench._cuda.stopwatch import Stopwatch
 from syncbench._cuda.tracing import StepProfiler, watched_profilers
 from syncbench._events import Event, Note, Wait
+from syncbench._session.dynamo import skipped_by_dynamo
+from syncbench._session.patches import patched
 from syncbench._session.session import Session, thread_rules
 
 _TIMED_STEPS = 4
@@ -47,7 +50,18 @@ class Measurer:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        with watched_profilers(self._program_profiles), self._session.listening(self._hear):
+        end_capture = torch.cuda.CUDAGraph.capture_end
+
+        @skipped_by_dynamo
+        def capture_end(*args: Any, **kwargs: Any) -> None:
+            end_capture(*args, **kwargs)
+            self._captures += self._traces < _MOST_TRACES  # the steps after a capture are of another kind
+
+        with (
+            watched_profilers(self._program_profiles),
+            patched(torch.cuda.CUDAGraph, "capture_end", capture_end),
+            self._session.listening(self._hear),
+        ):
             yield
 
     def step_ended(self, basis: str, number: int, *, may_trace: bool) -> None:
@@ -58,9 +72,9 @@ class Measurer:
         if series == self._series and not (self._stopwatch or self._profiler):
             return
         with self._noting_failure():
-            if torch.cuda.is_current_stream_capturing():  # the steps after this are of another kind
-                self._captures += 1
-            elif series != self._series:
+            if torch.cuda.is_current_stream_capturing():
+                return
+            if series != self._series:
                 self._stop_tracing(keep=False)
                 self._series = series
                 self._start_timing(number)
@@ -74,7 +88,7 @@ class Measurer:
         if not torch.cuda.is_initialized():  # as in the child of a fork, which must leave our state alone
             return
         with self._noting_failure():
-            was_timing = self._stopwatch and not self._profiler
+            was_timing = self._stopwatch and self._stopwatch.laps and not self._profiler
             self._stop_tracing(keep=not failed)
             if was_timing and self._wants_trace and not (failed or self._is_programs_profiler):
                 self._note(_TOO_SHORT if _is_main_thread(self._thread) else _OTHER_THREAD)

@@ -12,6 +12,7 @@ import torch
 
 from syncbench._cuda import backward, bytecode, compiled, naming, work
 from syncbench._cuda.bare_calls import warnings_from_bare_calls
+from syncbench._cuda.cache import watched_cache
 from syncbench._cuda.copies import watched_copies
 from syncbench._cuda.debug_mode import DebugMode
 from syncbench._cuda.fences import Scope, watched_fences
@@ -43,7 +44,8 @@ class CudaBackend:
             stack.enter_context(debug_mode.installed())
             stack.enter_context(warnings_from_bare_calls())
             stack.enter_context(watched_fences(self._fenced, debug_mode.muted))
-            stack.enter_context(watched_copies(self._downloaded))
+            stack.enter_context(watched_copies(self._downloaded, self._upload_stalled))
+            stack.enter_context(watched_cache(self._cache_emptied))
             stack.enter_context(backward.watched_passes())
             if self.session.options.operators:
                 stack.enter_context(backward.traced_origins(self.session.locator))
@@ -88,6 +90,14 @@ class CudaBackend:
     def _downloaded(self, op: str) -> None:
         self._report("download", op, sys._getframe())
         self._thread.download = bytecode.position_of(sys._getframe(), _PLUMBING)
+
+    def _upload_stalled(self, nbytes: int) -> None:
+        locator = self.session.locator
+        place = locator.resolve(locator.raw_stack(compiled.as_written(sys._getframe())))
+        self.session.stall("upload", "aten::copy_", place=place, nbytes=nbytes)
+
+    def _cache_emptied(self) -> None:
+        self.session.stall("explicit", "torch.cuda.empty_cache")
 
     def _report(self, kind: Kind, op: str | None, frame: FrameType, scope: Scope = "stream") -> None:
         self._thread.download = None

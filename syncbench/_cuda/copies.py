@@ -1,6 +1,6 @@
-"""`non_blocking` downloads that block all the same. Sync debug mode is silent on them.
+"""`non_blocking` copies that hold the host all the same. Sync debug mode is silent on them.
 
-CUDA finishes a copy into pageable memory before the call returns.
+CUDA finishes a copy into pageable memory before the call returns, and nearly finishes a large one from it.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,19 +12,24 @@ import torch
 from torch import Tensor
 
 from syncbench._cuda.wrapped_calls import Name, innermost
+from syncbench._events import LARGEST_QUIET_UPLOAD
 from syncbench._session.dynamo import skipped_by_dynamo, unseen_by_dynamo
 from syncbench._session.patches import patched
 from syncbench._session.staging import is_staged
 
 
-@unseen_by_dynamo
-def _blocks(target: object, source: object) -> bool:
-    if not (isinstance(target, Tensor) and isinstance(source, Tensor)):
+def _blocks(target: Tensor, source: Tensor) -> bool:
+    if not (source.is_cuda and target.is_cpu and target.numel()):
         return False
-    with torch._C.DisableTorchFunction():
-        if not (source.is_cuda and target.is_cpu and _is_plain(target) and _is_plain(source)):
-            return False
-        return target.numel() > 0 and (not target.is_pinned() or is_staged(target, source))
+    return not target.is_pinned() or is_staged(target, source)
+
+
+def _stalling_bytes(target: Tensor, source: Tensor) -> int:
+    """The size of an upload that stalls, else 0. The device converts the type."""
+    nbytes = target.numel() * source.element_size()
+    if not (target.is_cuda and source.is_cpu and nbytes > LARGEST_QUIET_UPLOAD):
+        return 0
+    return 0 if source.is_pinned() and not is_staged(source.expand_as(target), target) else nbytes
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -49,10 +54,23 @@ class _OnInstances:
 
 
 @contextmanager
-def watched_copies(downloaded: Callable[[str], None]) -> Iterator[None]:
-    """Call `downloaded` with the operator's name after each such download."""
-    tensor_copy, tensor_to = Tensor.copy_, Tensor.to
+def watched_copies(downloaded: Callable[[str], None], stalled: Callable[[int], None]) -> Iterator[None]:
+    """After each such copy, call `downloaded` with the operator's name, or `stalled` with the upload's size."""
+    tensor_copy, tensor_to, tensor_cuda = Tensor.copy_, Tensor.to, Tensor.cuda
     storage_copy, foreach_copy = torch.UntypedStorage.copy_, torch._foreach_copy_
+
+    @unseen_by_dynamo
+    def copied(op: str, target: object, source: object) -> None:
+        if not (isinstance(target, Tensor) and isinstance(source, Tensor)):
+            return
+        with torch._C.DisableTorchFunction():
+            if not (_is_plain(target) and _is_plain(source)):
+                return
+            blocks, nbytes = _blocks(target, source), _stalling_bytes(target, source)
+        if blocks:
+            downloaded(op)
+        elif nbytes:
+            stalled(nbytes)
 
     @skipped_by_dynamo
     def copy_(tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
@@ -61,8 +79,8 @@ def watched_copies(downloaded: Callable[[str], None]) -> Iterator[None]:
             result = tensor_copy(tensor, *args, **kwargs)
         finally:
             innermost.call = outer
-        if _is_non_blocking(args, kwargs) and _blocks(tensor, _source(args, kwargs)):
-            downloaded("copy_")
+        if _is_non_blocking(args, kwargs):
+            copied("copy_", tensor, _source(args, kwargs))
         return result
 
     @skipped_by_dynamo
@@ -72,8 +90,19 @@ def watched_copies(downloaded: Callable[[str], None]) -> Iterator[None]:
             result: Tensor = tensor_to(tensor, *args, **kwargs)
         finally:
             innermost.call = outer
-        if _is_non_blocking(args, kwargs) and _blocks(result, tensor):
-            downloaded("to")
+        if _is_non_blocking(args, kwargs):
+            copied("to", result, tensor)
+        return result
+
+    @skipped_by_dynamo
+    def cuda(tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        outer, innermost.call = innermost.call, (_upload_by, "cuda")
+        try:
+            result = tensor_cuda(tensor, *args, **kwargs)
+        finally:
+            innermost.call = outer
+        if _is_non_blocking(args, kwargs):
+            copied("cuda", result, tensor)
         return result
 
     @skipped_by_dynamo
@@ -83,10 +112,13 @@ def watched_copies(downloaded: Callable[[str], None]) -> Iterator[None]:
             result = storage_copy(storage, *args, **kwargs)
         finally:
             innermost.call = outer
-        devices = _source(args, kwargs).device.type, storage.device.type
-        is_download = devices == ("cuda", "cpu") and storage.nbytes() > 0
-        if is_download and _is_non_blocking(args, kwargs) and not storage.is_pinned():
-            downloaded("copy_")
+        if _is_non_blocking(args, kwargs):
+            source, nbytes = _source(args, kwargs), storage.nbytes()
+            devices = source.device.type, storage.device.type
+            if devices == ("cuda", "cpu") and nbytes and not storage.is_pinned():
+                downloaded("copy_")
+            elif devices == ("cpu", "cuda") and nbytes > LARGEST_QUIET_UPLOAD and not source.is_pinned():
+                stalled(nbytes)
         return result
 
     @skipped_by_dynamo
@@ -100,13 +132,13 @@ def watched_copies(downloaded: Callable[[str], None]) -> Iterator[None]:
             innermost.call = outer
         if non_blocking:
             for target, source in zip(self, src, strict=True):
-                if _blocks(target, source):
-                    downloaded("_foreach_copy_")
+                copied("_foreach_copy_", target, source)
         return result
 
     with ExitStack() as stack:
         stack.enter_context(patched(Tensor, "copy_", _OnInstances(tensor_copy, copy_)))
         stack.enter_context(patched(Tensor, "to", _OnInstances(tensor_to, to)))
+        stack.enter_context(patched(Tensor, "cuda", _OnInstances(tensor_cuda, cuda)))
         stack.enter_context(patched(torch.UntypedStorage, "copy_", copy_storage))
         stack.enter_context(patched(torch, "_foreach_copy_", _foreach_copy_))
         yield
@@ -119,6 +151,10 @@ def _copy_into(target: Tensor | torch.UntypedStorage) -> Name:
 def _copies_into(targets: list[Tensor]) -> Name:
     kinds = {_copy_into(target)[0] for target in targets}
     return kinds.pop() if len(kinds) == 1 else "unknown", "_foreach_copy_"
+
+
+def _upload_by(op: str) -> Name:
+    return "upload", op
 
 
 def _move_of(source: Tensor) -> Name:

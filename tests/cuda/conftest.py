@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from tests.cuda.devices import is_on_stub
+from tests.cuda.devices import ON_STUB
 from tests.cuda.stub_worker import Worker
 from tests.support import why_nullcuda_cannot_run
 
@@ -23,7 +23,7 @@ def _has_device():
 
 
 def pytest_itemcollected(item):
-    if item.get_closest_marker("gpu") and (is_on_stub() or not _has_device()):
+    if item.get_closest_marker("gpu") and (ON_STUB or not _has_device()):
         item.add_marker("nullcuda")
 
 

@@ -1,33 +1,28 @@
 """What differs between a real GPU and the stub, for tests that run on both."""
 
 import os
+import tempfile
 from collections import Counter
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
+ON_STUB = "nullcuda-" in os.environ.get("LD_PRELOAD", "")
+only_on_stub = pytest.mark.skipif(not ON_STUB, reason="needs the stub")
 
-def is_on_stub():
-    return "nullcuda-" in os.environ.get("LD_PRELOAD", "")
 
+def true_waits():
+    """Fills in "syncs" from another witness than our backend: the stub's counters, or a GPU's trace."""
+    if not ON_STUB:
+        return traced_waits()
+    import waits
 
-only_on_stub = pytest.mark.skipif(
-    "nullcuda-" not in os.environ.get("LD_PRELOAD", ""), reason="needs the stub"
-)
+    return waits.counted()
 
 
 @contextmanager
-def true_waits():
-    """Fills in "syncs" from another witness than our backend: the stub's counters, or a GPU's trace."""
-    if is_on_stub():
-        import waits
-
-        with waits.counted() as seen:
-            yield seen
-        return
-    import tempfile
-    from pathlib import Path
-
+def traced_waits():
     import torch
 
     from syncbench._traces.analysis import analyse

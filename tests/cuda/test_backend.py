@@ -15,7 +15,7 @@ from syncbench._cuda.backend import CudaBackend
 from syncbench._cuda.debug_mode import WARNING
 from syncbench._options import RunOptions
 from syncbench._session.session import Session
-from tests.cuda.devices import true_waits
+from tests.cuda.devices import only_on_stub, traced_waits, true_waits
 from tests.support import python
 
 pytestmark = pytest.mark.gpu
@@ -26,7 +26,7 @@ def next_line():
 
 
 def names():
-    matrix = torch.ones(2, 3, device="cuda")
+    matrix = torch.eye(2, 3, device="cuda")
     module = torch.nn.Module()
     module.register_buffer("rows", torch.tensor([0, 1]))
     return {
@@ -119,6 +119,18 @@ def test_each_wait_counts_once(statement, expected):
         exec(statement, scope)
     assert [(sync.kind, sync.op) for sync in recording.syncs] == expected
     assert witness["syncs"] == len(expected)
+
+
+@only_on_stub
+def test_a_trace_shows_as_many_waits():
+    """On a GPU the trace is the only witness, so here it is held to the stub's counters."""
+    differing = []
+    for statement, expected in STATEMENTS.items():
+        scope = names()
+        with traced_waits() as witness:
+            exec(statement, scope)
+        differing += [statement] * (witness["syncs"] != len(expected))
+    assert differing == []
 
 
 @pytest.mark.parametrize(
@@ -260,6 +272,19 @@ def test_device_work_takes_as_long_as_it_says_and_counts_no_sync(x):
     assert start.elapsed_time(end) == pytest.approx(50, rel=0.2)
     assert not recording.syncs
     assert backend.device_uses() > uses
+
+
+def test_stalls_are_listed_and_not_counted(x):
+    events, large = [], torch.ones(1 << 19)
+    with backends.active().session.listening(events.append):
+        large.cuda(non_blocking=True)
+        large.pin_memory().cuda(non_blocking=True)
+        large[:8].to("cuda", non_blocking=True)
+        torch.cuda.empty_cache()
+    assert [(type(event).__name__, event.sync.kind) for event in events] == [
+        ("Stall", "upload"),
+        ("Stall", "explicit"),
+    ]
 
 
 def test_naming_a_subscript_keeps_no_tensor_alive(x):

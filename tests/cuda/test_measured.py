@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from syncbench import device_work
 from syncbench._record.store import load
 from syncbench._runner.run import run_cases
 from syncbench._traces.reader import read_run
@@ -78,6 +79,13 @@ def before(device):
     assert after.times.call_us == ms(100)
     assert before.sites[0].blocked_us / 3 == ms(200)
     assert before.saving.per_step_us == pytest.approx(100_000, rel=0.25)
+
+
+@only_on_stub  # the GPU check runs from a clone, where the plugin may not be installed
+@pytest.mark.benchmark(max_time=0, min_rounds=3)
+def test_sync_benchmark_times_the_work_that_a_call_only_queues(sync_benchmark, benchmark):
+    sync_benchmark(device_work, 50)
+    assert benchmark.stats.stats.min == pytest.approx(0.05, rel=0.2)
 
 
 OWN_PROFILER = """
