@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from benchmarks.gpu_check.summary import FILES, Outcome, summary
+from . import __doc__ as ABOUT
+from .summary import FILES, Outcome, summary
 
 ROOT = Path(__file__).resolve().parents[2]
 _SECONDS_IN_ALL = 570
@@ -56,9 +57,7 @@ PARTS = (
 
 def main() -> int:
     names = [part.name for part in PARTS]
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.gpu_check", description=sys.modules[__package__].__doc__
-    )
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_check", description=ABOUT)
     parser.add_argument("--out", type=Path, required=True, help="a new or empty folder for the results")
     parser.add_argument(
         "--only", nargs="+", choices=names, default=names, metavar="PART", help=", ".join(names)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchmarks.gpu_check.summary import FILES
+from .summary import FILES
 
 if TYPE_CHECKING:
     from syncbench._options import RunOptions

@@ -75,8 +75,9 @@ _TIME_COLUMNS = [
     "verdict",
 ]
 _LEGEND = (
-    "Syncs, GPU time and the step are those of the first variant. The estimates of time saved are for removing "
-    "all its syncs. The measured saving is its step less the last variant's, which may also do other work."
+    "Syncs, GPU time and the step are those of the first variant. The estimates of time saved are for "
+    "removing all its syncs. The measured saving is its step less the last variant's, which may also do "
+    "other work."
 )
 
 

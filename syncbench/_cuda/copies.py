@@ -55,7 +55,7 @@ class _OnInstances:
 
 @contextmanager
 def watched_copies(downloaded: Callable[[str], None], stalled: Callable[[int], None]) -> Iterator[None]:
-    """After each such copy, call `downloaded` with the operator's name, or `stalled` with the upload's size."""
+    """After each, call `downloaded` with the operator's name, or `stalled` with the upload's size."""
     tensor_copy, tensor_to, tensor_cuda = Tensor.copy_, Tensor.to, Tensor.cuda
     storage_copy, foreach_copy = torch.UntypedStorage.copy_, torch._foreach_copy_
 
