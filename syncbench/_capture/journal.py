@@ -14,7 +14,7 @@ from pathlib import Path
 
 from syncbench._capture import positions
 from syncbench._capture.measurements import Timed, Traced
-from syncbench._events import Event, Launch, LoopLines, Source, Stall, Sync, Wait
+from syncbench._events import Event, Launch, LoopLines, Source, Stall, StepBegin, Sync, Wait
 from syncbench._options import RunOptions
 from syncbench._session import host_clock
 
@@ -109,9 +109,10 @@ Entry = (
     Event | positions.Entry | Status | Refusal | Forward | Backward | OptimizerStep | Window | Timed | Traced
 )
 
-_MAY_WAIT = (Launch, positions.LoopMet, positions.Position, positions.LoopLeft)
+_MAY_WAIT = (Launch, StepBegin, Forward, positions.LoopMet, positions.Position, positions.LoopLeft)
 """They are many, and of no use without an entry that follows."""
 _MOST_UNWRITTEN = 500
+_APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
 class Journal:
@@ -148,8 +149,12 @@ class Journal:
             return
         try:
             # Opened each time, because programs close and reuse descriptors that they do not know of.
-            with open(self._path, "ab", buffering=1 << 16) as file:
-                file.write("".join(lines).encode())
+            descriptor = os.open(self._path, _APPENDING, 0o600)
+            try:
+                data = "".join(lines).encode()
+                self._is_broken = os.write(descriptor, data) < len(data)
+            finally:
+                os.close(descriptor)
         except OSError:
             # A full disk must not crash the program. The journal then lacks its end, so the run is partial.
             self._is_broken = True
