@@ -22,7 +22,7 @@ from syncbench._capture import journal, process
 from syncbench._options import RunOptions
 
 TARGET = 1.05
-ROUNDS, STEPS = 20, 10
+ROUNDS, STEPS = 10, 20
 UNTIMED_STEPS = 10
 """`profile` has stopped its profiler by then."""
 
@@ -76,7 +76,8 @@ def main() -> int:
     for name, counting in (("watch()", watching), ("profile", profiling)):
         ratios = []
         for _ in range(ROUNDS):
-            first, second, third, fourth = map(step_seconds, (nullcontext, counting, counting, nullcontext))
+            order: list[Counting] = [nullcontext, counting, counting, nullcontext]
+            first, second, third, fourth = map(step_seconds, order)
             ratios.append((second + third) / (first + fourth))
         low, median, high = statistics.quantiles(ratios)
         per_sync_us = (step_seconds(counting, syncs=200) - step_seconds(nullcontext, syncs=200)) / 200 * 1e6

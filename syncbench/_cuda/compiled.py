@@ -62,8 +62,7 @@ def as_written(frame: FrameType) -> FrameType:
 
 def instruction_as_written(code: CodeType, offset: int) -> tuple[CodeType, int]:
     """At a graph break, Dynamo's bytecode keeps the instruction but not those that named its operands."""
-    dynamo = sys.modules.get("torch._dynamo.utils")
-    original = dynamo.orig_code_map.get(code) if hasattr(dynamo, "orig_code_map") else None
+    original = getattr(sys.modules.get("torch._dynamo.utils"), "orig_code_map", {}).get(code)
     return _counterpart(original, code, offset) if original else (code, offset)
 
 

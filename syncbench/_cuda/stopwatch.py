@@ -1,10 +1,12 @@
 """Timing steps on the GPU's own clock, without making the host wait."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 
 _MOST_LAPS = 1000
+_internals: Any = torch._C
 
 
 class Stopwatch:
@@ -40,5 +42,5 @@ def _device_in_use() -> int:
     """A program may use `cuda:1` without making it current, and an event would then start another GPU."""
     current = torch.cuda.current_device()
     return next(
-        filter(torch._C._cuda_hasPrimaryContext, (current, *range(torch.cuda.device_count()))), current
+        filter(_internals._cuda_hasPrimaryContext, (current, *range(torch.cuda.device_count()))), current
     )

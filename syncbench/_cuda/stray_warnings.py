@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 import torch
 
@@ -72,5 +73,5 @@ def intercepted(text: str, heard: Callable[[FrameType], None]) -> Iterator[bool]
         pointer.value = original
 
 
-def _address(function: "ctypes._CFuncPtr") -> int | None:
+def _address(function: Any) -> int | None:
     return ctypes.cast(function, ctypes.c_void_p).value
