@@ -124,7 +124,10 @@ def _borrowed(family: str, gpu: str, donor: str | None, fits: Fits) -> KernelFit
         return fits[gpu, "product"] if family in SLOWED_PRODUCTS else GUESSES[family]
     theirs = fits[donor, family]
     if family not in SLOWED_PRODUCTS:
-        return theirs
+        if "MI300X" not in (gpu, donor) or family == "pointwise":
+            return theirs
+        # Between makers, the shortest kernels differ too.
+        return slowed(theirs, fits[gpu, "pointwise"].fixed_us / fits[donor, "pointwise"].fixed_us, 1)
     # The fixed cost is not borrowed: it comes from the helper kernels of one maker's library.
     return slowed(fits[gpu, "product"], 1, theirs.memory_share / fits[donor, "product"].memory_share)
 

@@ -8,6 +8,7 @@ from syncbench._events import (
     Event,
     EventRecord,
     Launch,
+    Stall,
     StepBegin,
     StepEnd,
     StreamWait,
@@ -41,6 +42,9 @@ class SimulatedProgram(Program[int]):
                     self._launch(event)
                 case Wait():
                     self._wait(event)
+                case Stall() if event.sync.kind == "explicit":  # an upload's is in its launch
+                    call = self.calls[self._call(event.thread)]
+                    call.label, call.waits_for = label(event.sync), self.frontier(self.streams)
                 case EventRecord():
                     self._recorded[event.event] = self.frontier([event.stream])
                 case StreamWait():

@@ -9,6 +9,7 @@ from syncbench._events import (
     EventRecord,
     Launch,
     Location,
+    Stall,
     StepBegin,
     StepEnd,
     StreamWait,
@@ -211,6 +212,12 @@ def test_a_large_upload_holds_the_host_only_from_pageable_memory():
 
     assert step_us(False) == 20_010
     assert step_us(True) == pytest.approx(20_010 + (79 << 20) / 8000)
+
+
+def test_emptying_the_cache_inherits_the_wait_of_a_removed_sync():
+    emptied = Stall(sync=Sync("explicit", "torch.cuda.empty_cache", Location("train.py", 9, "step")))
+    (site,) = modelled([kernel(1000), wait(1), emptied, *HOST_WORK, END] * 4).sites
+    assert (site.saving.per_step_us, site.saving.moves_to) == (0, "train.py:9")
 
 
 def test_a_run_is_marked_when_much_of_its_time_rests_on_another_gpus_fit():
