@@ -20,20 +20,9 @@ with tempfile.TemporaryDirectory() as folder:
     make_repository(root)
     shutil.copy(HERE / "llama_trainer.py", root)
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    options = ["--shapes-only", "--gpu", "H100", "--out", OUT]
+    options = ["--shapes-only", "--gpu", "H100", "--out", OUT, "main", "fix"]
     subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "syncbench",
-            "compare",
-            *options,
-            "main",
-            "fix",
-            "--",
-            "python",
-            "llama_trainer.py",
-        ],
+        [sys.executable, "-m", "syncbench", "compare", *options, "--", "python", "llama_trainer.py"],
         cwd=root,
         env=os.environ | {"PATH": path, "PYTHONPATH": str(root / "src")},
         check=True,

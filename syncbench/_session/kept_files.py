@@ -50,7 +50,7 @@ class KeptFiles:
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """A hook for `sys.addaudithook`. If a file cannot be kept, the error stops the change."""
-        if event not in ("open", "os.remove", "os.rename", "os.mkdir", "shutil.rmtree"):
+        if event not in {"open", "os.remove", "os.rename", "os.mkdir", "shutil.rmtree"}:
             return
         if isinstance(arguments[0], int) or getattr(self._thread, "is_busy", False):
             return

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from syncbench._events import Event, Launch, Wait
-from syncbench._session.host_clock import clock
+from syncbench._session.host_clock import clock, tracing_us_per_call
 from syncbench._sim.device import memory
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.mode import MODE, Handler
@@ -98,7 +98,8 @@ class _HostTimer:
 
 
 def install(patches: Patches) -> None:
-    _freeing_us_per_byte()
+    _freeing_us_per_byte()  # measure both now, and not in the middle of a lap
+    tracing_us_per_call()
     timer = _HostTimer()
     patches.on_exit(timer.stop)
     patches.enter(gpu.session.listening(timer.stamp))

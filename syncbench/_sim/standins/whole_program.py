@@ -11,8 +11,8 @@ from syncbench._sim.standins import host_time, large_runs, shapes_only
 
 def install(undo: ExitStack, scratch_folder: Path) -> None:
     patches = Patches(undo)
-    host_time.install(patches)
     if gpu.session.options.shapes_only:
         shapes_only.install(patches, KeptFiles(scratch_folder))
     else:
         large_runs.install(patches)
+    host_time.install(patches)
