@@ -18,7 +18,7 @@ from syncbench._cuda.debug_mode import DebugMode
 from syncbench._cuda.fences import Scope, watched_fences
 from syncbench._events import Kind
 from syncbench._session.dynamo import unseen_by_dynamo
-from syncbench._session.session import Session, rules, thread_rules
+from syncbench._session.session import Session, block_in_force, rules, thread_rules
 
 _PLUMBING = tuple(os.path.dirname(file) + os.sep for file in (__file__, torch.__file__))
 
@@ -132,5 +132,5 @@ def _raise_later(error: Exception) -> None:
     """At the end of the backward pass, or else of the `no_sync()` block."""
     if running := backward.current_pass():
         running.overdue = running.overdue or error
-    elif rules.forbidden:
+    elif block_in_force().forbidden:
         rules.overdue = rules.overdue or error

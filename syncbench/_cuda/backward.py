@@ -18,7 +18,7 @@ import torch
 
 from syncbench._session.dynamo import call_unseen, skipped_by_dynamo, unseen_by_dynamo
 from syncbench._session.patches import patched
-from syncbench._session.session import rules
+from syncbench._session.session import block_in_force, rules
 from syncbench._session.sites import Locator, RawStack
 
 _internals: Any = torch._C
@@ -39,6 +39,12 @@ class Pass:
 
 _running: dict[int, Pass] = {}
 """By the thread that started it."""
+
+
+@unseen_by_dynamo
+def _rules() -> dict[str, Any]:
+    """With those of a generator's block, which are not the thread's."""
+    return {**vars(rules), **block_in_force()._asdict()}
 
 
 @unseen_by_dynamo
@@ -63,7 +69,7 @@ def watched_passes() -> Iterator[None]:
         if current_pass():  # reentrant checkpointing: the outer pass leads to the program
             return run_backward(*args, **kwargs)
         thread = threading.get_ident()
-        running = _running[thread] = call_unseen(Pass, sys._getframe(1), thread, dict(vars(rules)))
+        running = _running[thread] = call_unseen(Pass, sys._getframe(1), thread, _rules())
         try:
             result = run_backward(*args, **kwargs)
         finally:
