@@ -77,6 +77,7 @@ def main() -> int:
     deadline = time.monotonic() + _SECONDS_IN_ALL * options.patience
     parts = [MACHINE, *(part for part in PARTS if part.name in options.only)]
     outcomes = {part.name: Outcome("not run") for part in parts}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running part is ended too
     with suppress(KeyboardInterrupt):
         for part in parts:
             (out / FILES["summary"]).write_text(summary(out, outcomes), encoding="utf-8")

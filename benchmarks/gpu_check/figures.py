@@ -12,7 +12,7 @@ import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .summary import FILES
 
@@ -70,9 +70,11 @@ def model_measured(out: Path) -> str:
 
     with tempfile.TemporaryDirectory() as folder:
         options = RunOptions(backend="cuda", measure="profile", trace_folder=folder)
-        before, after = _model(options, "before"), _model(options, "after")
+        before, after = _model(out, options, "before"), _model(out, options, "after")
         timed = replace(options, measure="steps")
-        time_in_pairs(before, after, lambda: _model(timed, "before"), lambda: _model(timed, "after"), _PAIRS)
+        time_in_pairs(
+            before, after, lambda: _model(out, timed, "before"), lambda: _model(out, timed, "after"), _PAIRS
+        )
         for run in (before, after):
             for trace in Path(folder).glob(f"*.{run.variant}.trace.json"):
                 if run.times and (busy_us := _busy_us_per_step(trace)):
@@ -99,20 +101,23 @@ def model_modelled(out: Path) -> str:
     from syncbench._options import RunOptions
 
     options = RunOptions(backend="sim", gpu=_nearest_profile(out), shapes_only=True)
-    return _saved([_model(options, "before"), _model(options, "after")], out, "model-modelled")
+    return _saved([_model(out, options, "before"), _model(out, options, "after")], out, "model-modelled")
 
 
-def _model(options: "RunOptions", variant: str) -> "Run":
+def _model(out: Path, options: "RunOptions", variant: str) -> "Run":
     from syncbench._profile.program import profile
 
-    return profile(
-        [sys.executable, str(_MODEL), *["--fixed"] * (variant == "after")], options, variant=variant
-    )
+    flags = ["--fixed"] * (variant == "after") + ["--tiny"] * (not _machine(out)["computes"])
+    return profile([sys.executable, str(_MODEL), *flags], options, variant=variant)
+
+
+def _machine(out: Path) -> dict[str, Any]:
+    facts: dict[str, Any] = json.loads((out / FILES["machine"]).read_text(encoding="utf-8"))
+    return facts
 
 
 def _nearest_profile(out: Path) -> str | None:
-    facts = json.loads((out / FILES["machine"]).read_text(encoding="utf-8"))
-    return next((profile for mark, profile in _PROFILES.items() if mark in facts["gpu"]), None)
+    return next((profile for mark, profile in _PROFILES.items() if mark in _machine(out)["gpu"]), None)
 
 
 def _saved(runs: "list[Run]", out: Path, name: str) -> str:
@@ -121,7 +126,7 @@ def _saved(runs: "list[Run]", out: Path, name: str) -> str:
     from syncbench._record.store import save
 
     save(Result(format=FORMAT, runs=runs), out / FILES[name])
-    computes = json.loads((out / FILES["machine"]).read_text(encoding="utf-8"))["computes"]
+    computes = _machine(out)["computes"]
     faults = [
         f"{run.name} {run.variant}: {fault}"
         for run in runs

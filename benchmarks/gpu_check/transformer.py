@@ -1,13 +1,14 @@
-"""A small transformer that trains for 12 steps: transformer.py [--fixed]
+"""A small transformer that trains for 12 steps: transformer.py [--fixed] [--tiny]
 
 Each step uploads its batch and reads its loss, and so waits twice. With --fixed it does neither.
+--tiny is for the stub, which copies each large tensor on the CPU.
 """
 
 import sys
 
 import torch
 
-WIDTH, LAYERS, BATCH, LENGTH = 512, 4, 16, 256
+WIDTH, LAYERS, BATCH, LENGTH = (32, 1, 2, 8) if "--tiny" in sys.argv else (512, 4, 16, 256)
 is_fixed = "--fixed" in sys.argv
 
 torch.manual_seed(0)
