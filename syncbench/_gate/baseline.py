@@ -70,6 +70,8 @@ class Rate(_Strict, kw_only=True):
     first: _Count = 0
     earliest: _Count = 0
     last: _Count = 0
+    first_extra: _Count = 0
+    """Only where it differs from `first`."""
 
     def total(self, loop: "LoopBudget") -> int:
         return self.per_pass * loop.gated_passes + self.extra - self.fewer

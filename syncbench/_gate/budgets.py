@@ -182,6 +182,8 @@ def _rate(pace: Pace, loop: LoopBudget) -> Rate:
     # Processes whose steps are of different kinds can add up to more than the run's steps hold.
     extra, fewer = pace.extra + max(-fewer, 0), max(fewer, 0)
     rate = Rate(per_pass=pace.per_pass, extra=extra, most_extra=pace.most_extra, fewer=fewer)
+    if pace.per_pass:
+        rate.first_extra = pace.first_extra
     if pace.per_pass and pace.first <= 2:  # it starts at once, so there is no more to say
         return rate
     return replace(rate, first=pace.first, earliest=pace.earliest, last=pace.last)
@@ -197,6 +199,7 @@ def summed(sites: Sequence[SiteRate]) -> Rate:
         first=min(rate.first for rate in rates),
         earliest=min(rate.earliest for rate in rates),
         last=max(rate.last for rate in rates),
+        first_extra=min((rate.first_extra or rate.first for rate in rates if rate.extra), default=0),
     )
 
 

@@ -10,6 +10,8 @@ from syncbench._gate.budgets import SeenLoop, seen_loops, summed
 from syncbench._gate.findings import Finding, Held, LoopChange, Status, paired_with
 from syncbench._record.result import Run
 
+_SAVERS = ("torch/serialization.py", "torch/storage.py", "safetensors/")
+
 
 @dataclass
 class _Pair:
@@ -64,7 +66,8 @@ def _sites_of(pair: _Pair, may_grow: bool) -> Iterator[Finding]:
     for match in paired_with(old.sites if old else [], seen):
         was = Held(summed(match.was), old) if old and match.was else None
         now = Held(summed(match.now), new.budget) if new and match.now else None
-        status = _status(was, now, pair, may_grow=may_grow and _are_copies(match.now))
+        is_saver = all(site.file.startswith(_SAVERS) for site in match.now)
+        status = _status(was, now, pair, may_grow=may_grow and _are_copies(match.now), is_saver=is_saver)
         yield match.finding(status, was, now, new.loop if new else None)
 
 
@@ -72,13 +75,16 @@ def _are_copies(sites: list[SiteRate]) -> bool:
     return all(site.kinds and {*site.kinds} <= {"download", "upload"} for site in sites)
 
 
-def _status(was: Held | None, now: Held | None, pair: _Pair, *, may_grow: bool) -> Status:
+def _status(was: Held | None, now: Held | None, pair: _Pair, *, may_grow: bool, is_saver: bool) -> Status:
     if now is None:
         return "gone"
     if was is None:
         return "unreached" if pair.old and rates.is_unreached(now.rate, now.loop, pair.old) else "new"
     if rates.exceeds(now.rate, now.loop, was.rate, was.loop):
-        is_checkpoint = may_grow and was.most > 1 and (not was.rate.per_pass or was.loop.role == "outer")
+        if rates.only_adds_unreached(now.rate, now.loop, was.rate, was.loop):
+            return "unreached"
+        is_occasional = not was.rate.per_pass or was.loop.role == "outer"
+        is_checkpoint = may_grow and was.most > 1 and (is_occasional or is_saver)
         if not is_checkpoint or now.most <= was.most:
             return "higher"
         as_small = _scaled(now.rate, was.most / now.most)
@@ -120,7 +126,11 @@ def _with_its_loop(finding: Finding, pair: _Pair, pairs: list[_Pair]) -> Finding
     while loop and loop.new and not finding.has_moved:
         if _is_unreached(loop) and finding.status == "new":
             return replace(finding, status="unreached")
-        if finding.status in ("same", "lower") and (change := _change(loop) or _feeding(loop, pairs)):
+        if (
+            finding.status in ("same", "lower", "unreached")
+            and finding.was
+            and (change := _change(loop) or _feeding(loop, pairs))
+        ):
             return replace(finding, status="higher", loop_change=change)
         loop = loop.new_parent
     return finding
@@ -146,7 +156,8 @@ def _change(pair: _Pair) -> LoopChange | None:
     now = Held(new.starts, parent.new.budget)
     if old and old.starts and pair.old_parent is parent:
         was = Held(old.starts, parent.old)
-        is_more, before = rates.exceeds(now.rate, now.loop, was.rate, was.loop), was.mean
+        sides = now.rate, now.loop, was.rate, was.loop
+        is_more, before = rates.exceeds(*sides) and not rates.only_adds_unreached(*sides), was.mean
     else:  # it is new, or has moved here
         before = old.visits / parent.old.passes if old else 0
         is_stage = new.role in ("steps", "outer")

@@ -16,6 +16,15 @@ def is_unreached(now: Rate, new: LoopBudget, old: LoopBudget) -> bool:
     return not new.depends_on_timing and (now.first > old.passes or now.earliest > old.longest_visit)
 
 
+def only_adds_unreached(now: Rate, new: LoopBudget, was: Rate, old: LoopBudget) -> bool:
+    """Whether all that exceeds an even rate comes in passes that the baseline's run never came to."""
+    if was.extra or new.depends_on_timing:
+        return False
+    if not was.per_pass:
+        return is_unreached(now, new, old)
+    return now.per_pass <= was.per_pass and now.first_extra > old.passes
+
+
 def _allowed(was: Rate, old: LoopBudget, now: Rate, new: LoopBudget) -> float:
     is_exact = not (old.depends_on_timing or new.depends_on_timing)
     if is_exact and (old.passes, old.visits) == (new.passes, new.visits):

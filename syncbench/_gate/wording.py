@@ -51,7 +51,7 @@ def remarks(finding: Finding) -> Iterator[str]:
         else:
             yield f"in a new or upgraded dependency: {library} {now}, which the baseline does not list"
     if finding.status == "unreached":
-        yield "it first syncs in a pass that the baseline's run was too short to reach"
+        yield "what is new comes only in passes that the baseline's run was too short to reach"
     if finding.status == "gone" and _is_periodic(finding.was):
         yield "this run may only be too short to reach it"
 

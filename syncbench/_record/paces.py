@@ -60,6 +60,9 @@ class PaceTally:
             first=min((seen.first for seen in sightings), default=0),
             earliest=min((seen.earliest for seen in sightings), default=0),
             last=max((seen.last for seen in sightings), default=0),
+            first_extra=min(
+                (seen.first for count, seen in self._by_count.items() if count > typical), default=0
+            ),
         )
 
     def _note(self, count: int, new: _Sightings) -> None:
@@ -82,6 +85,7 @@ def side_by_side(paces: Sequence[Pace]) -> Pace:
         first=min((pace.first for pace in paces if pace.first), default=0),
         earliest=min((pace.earliest for pace in paces if pace.earliest), default=0),
         last=max(pace.last for pace in paces),
+        first_extra=min((pace.first_extra for pace in paces if pace.first_extra), default=0),
     )
 
 

@@ -85,6 +85,19 @@ def test_a_program_through_unrelated_edits_and_an_upgrade(check, tmp_path, monke
     assert baseline.read_text() == written
 
 
+@pytest.mark.one_release
+def test_two_scripts_in_turn_do_not_hide_each_other(check, tmp_path):
+    script = PROGRAM.format(layers=1, steps=5)
+    write(tmp_path / "helper.py", "def log(loss):\n    return loss.item()")
+    write(tmp_path / "a.py", script)
+    write(tmp_path / "b.py", script.replace("helper.log(loss)", "pass"))
+    command = ["--", "sh", "-c", '"$0" a.py && "$0" b.py', sys.executable]
+    assert check("--update", *command).exit_code == 0
+    write(tmp_path / "b.py", script)
+    done = check(*command)
+    assert (done.exit_code, "in the loop at b.py" in done.output) == (1, True)
+
+
 @pytest.mark.parametrize(("code", "exit_code"), [("raise SystemExit(5)", 3), ("pass", 1)])
 def test_a_program_that_fails_or_never_uses_the_device_writes_no_baseline(check, tmp_path, code, exit_code):
     assert check("--update", "--", sys.executable, "-c", code).exit_code == exit_code
