@@ -61,6 +61,8 @@ class Pace(Record, kw_only=True):
     earliest: int = 0
     """The same, but counted from the start of each visit."""
     last: int = 0
+    first_extra: int = 0
+    """The first pass that went above `per_pass`, counted as `first` is."""
     saving: Saving | None = None
     """Per pass of the loop."""
 
