@@ -49,10 +49,6 @@ STALLS = {
     "explicit": "`empty_cache()` waits for the device if it has a block to free. Take it out of the loop.",
 }
 """By the stall's kind."""
-RACE = (
-    "a `non_blocking` download is read before the host has waited for it, so on a GPU the value can be "
-    "stale. Record an event after the copy, and wait for it before the read."
-)
 
 # The operator of these is a plain copy, so only the statement tells them from other uploads.
 _LIST_INDEX = re.compile(r"\w\[(?:[^\[\]]*, ?)?\[")

@@ -21,7 +21,6 @@ from syncbench._render.blocks import (
     joined,
 )
 from syncbench._render.view import frames, loops
-from syncbench._render.view.remedies import advice_for as advice_for
 from syncbench._text.units import clipped, listed, number
 
 _LONGEST_STATEMENT = 240
