@@ -62,11 +62,11 @@ class CompiledGraph(torch.nn.Module):
         if node.op == "call_function":
             if target in _CLOSED_TO_MODES:
                 return functools.partial(_run_unseen, target)
-            return higher_order.as_compiled(target) if self._like_inductor else target  # type: ignore[no-any-return]
+            return higher_order.as_compiled(target) if self._like_inductor else target
         attribute = operator.attrgetter(target)(traced)
         if isinstance(attribute, GraphModule):
             attribute = CompiledGraph(attribute, like_inductor=self._like_inductor)
-        return attribute if node.op == "call_module" else lambda: attribute  # type: ignore[no-any-return]
+        return attribute if node.op == "call_module" else lambda: attribute
 
     def __call__(self, *inputs: Any) -> Any:
         return self.forward(*inputs)  # past the hooks that would take this for a call of the program's model

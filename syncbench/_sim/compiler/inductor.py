@@ -181,5 +181,5 @@ def _waiting_for_download(function: _Function, /, *args: Any, **kwargs: Any) -> 
     """`sync_d2h_copy`: what follows in the graph may read the result."""
     result = function(*args, **kwargs)
     if kwargs.get("non_blocking"):
-        torch.cuda.current_stream().record_event().synchronize()  # type: ignore[no-untyped-call]
+        torch.cuda.current_stream().record_event().synchronize()
     return result

@@ -9,8 +9,9 @@ from types import FunctionType
 from typing import Any
 
 import torch
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
 from torch._dynamo import convert_frame, eval_frame, exc, symbolic_convert, trace_rules, utils
-from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+from torch._dynamo.types import ConvertFrameReturn
 from torch._dynamo.variables import UserDefinedClassVariable, VariableTracker
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
@@ -68,7 +69,7 @@ def _run_fake_node(run: Callable[..., Any], failures: list[BaseException], *args
 
 
 def _skip_with_all_that_it_calls() -> Any:
-    return ConvertFrameReturn(frame_exec_strategy=FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+    return ConvertFrameReturn(frame_exec_strategy=_FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP))
 
 
 def _give_up_on(code: Any, error: Exception) -> None:

@@ -41,7 +41,8 @@ def lines_of(node: Node) -> list[_Line]:
 
 
 def under_lines_of(node: Node, function: Callable[..., Any]) -> Callable[..., Any]:
-    return functools.partial(*map(_frame_at, lines_of(node)), function)
+    outermost, *inner = *map(_frame_at, lines_of(node)), function
+    return functools.partial(outermost, *inner)
 
 
 def _relay(function: Callable[..., Any], *args: Any) -> Any:

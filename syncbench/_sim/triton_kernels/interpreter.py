@@ -65,6 +65,7 @@ def _interpreting(stored_at: set[int]) -> Iterator[None]:
         patches = Patches(undo)
         patches.add(JITFunction, __call__=_call, __get__=_as_method)
         patches.add(tl, range=source.runtime_range)
+        patches.add(tl.tensor, __index__=lambda scalar: int(scalar.handle.data.item()))  # 3.6's fails
         patches.add(_builder, create_inline_asm=_refuse_assembly)
         patches.wrap(interpreter.ReduceOps, "apply", _with_interpreted_combiner)
         patches.wrap(interpreter.ScanOps, "apply", _with_interpreted_combiner)
