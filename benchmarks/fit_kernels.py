@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from measured_kernels import TRACES, Measurement, aiconfigurator, neusight, traced
-from scipy.optimize import least_squares
+from scipy.optimize import least_squares  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 from syncbench._model.gpus import PROFILES
 from syncbench._model.kernel_fits import CONSTANTS, TABLE, KernelFit
@@ -89,7 +89,7 @@ def fit_family(
         return np.concatenate([weights * np.log(us / measured_us), PULL_OF_GUESS * logs])
 
     fit = candidate(least_squares(errors, np.zeros(len(largest)), bounds=(-np.inf, np.log(largest))).x)
-    return KernelFit(**{name: float(f"{getattr(fit, name):.3g}") for name in CONSTANTS})
+    return KernelFit(**{name: float(f"{getattr(fit, name):.3g}") for name in CONSTANTS}, scaled_from=None)
 
 
 def slowed(fit: KernelFit, fixed: float, speed: float) -> KernelFit:

@@ -83,9 +83,6 @@ class TracedStep:
     end_us: float
 
 
-Step = TracedStep
-
-
 @dataclass(slots=True, kw_only=True)
 class Activity:
     """The whole of a trace, or the first steps of a long one. Each list is sorted by start."""

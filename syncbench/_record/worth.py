@@ -10,6 +10,8 @@ from syncbench._record.result import Run
 _NEGLIGIBLE_PERCENT = 1
 _MOSTLY_IDLE_PERCENT = 50
 _ALWAYS_BUSY_PERCENT = 95
+_HOST_NOISE = 0.25
+"""By how much two runs of one program may differ in their measured host time."""
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,26 @@ def worth_of_change(before: Run, after: Run) -> Worth | None:
     is_alike = (before.step_basis, before.environment.gpu) == (after.step_basis, after.environment.gpu)
     if not (is_alike and before.modelling and after.modelling and after.modelling.step_us):
         return None
-    return _worth(before, before.modelling.step_us, after.modelling.step_us)
+    noise_us = _HOST_NOISE * max(map(_exposed_host_us, (before, after)))
+    return _worth(before, before.modelling.step_us, after.modelling.step_us, noise_us)
 
 
-def _worth(run: Run, before_us: Sequence[float], after_us: Sequence[float]) -> Worth | None:
+def _exposed_host_us(run: Run) -> float:
+    """The measured part of a step, as far as the GPU's work does not hide it."""
+    own_us = run.modelling.own_host_us if run.modelling else None
+    idle_us = run.times.gpu_idle_us if run.times else None
+    return min(own_us or 0, (idle_us or 0) / max(run.steps, 1))
+
+
+def _worth(
+    run: Run, before_us: Sequence[float], after_us: Sequence[float], noise_us: float = 0
+) -> Worth | None:
     times = run.times
     if not (times and times.wall_us and times.gpu_busy_us is not None and before_us and all(before_us)):
         return None
     percents = [100 * (1 - after / before) for before, after in zip(before_us, after_us, strict=True)]
-    low, high = min(percents), max(percents)
+    noise = 100 * noise_us / before_us[0]
+    low, high = min(percents) - noise, min(max(percents) + noise, 100)
     busy_percent = int(100 * times.gpu_busy_us / times.wall_us)
     is_idle = busy_percent < _MOSTLY_IDLE_PERCENT
     verdict: Literal["saves", "costs", "negligible", "unclear"]

@@ -88,7 +88,7 @@ class KeptFiles:
         if not self._is_watched(path) or (os.path.exists(path) and not (truncates and os.path.isfile(path))):
             return
         self._keep(path, has_no_values=has_no_values)
-        if os.path.exists(path) and (status := os.stat(path)).st_nlink > 1 and status.st_size:
+        if os.path.exists(path) and (status := os.stat(path)).st_nlink > 1:
             os.unlink(path)  # or the kept link would be truncated with it
             Path(path).touch(stat.S_IMODE(status.st_mode))
 
@@ -126,12 +126,12 @@ class KeptFiles:
         ) and ("__pycache__" not in path)
 
     def _is_users(self, path: str) -> bool:
-        """Whether it holds something from before the run. A time in the future proves nothing."""
+        """Whether it is from before the run. A time in the future proves nothing."""
         try:
             status = os.lstat(path)
         except OSError:
             return False
-        if not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)) or not status.st_size:
+        if not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)) or path.endswith(".lock"):
             return False
         if os.path.lexists(kept := self._kept_path(path)):
             return (
@@ -189,7 +189,9 @@ class KeptFiles:
         if os.path.lexists(kept := self._kept_path(path)):
             try:
                 os.makedirs(os.path.dirname(path), exist_ok=True)
-                if os.path.isdir(path) and not os.path.islink(path):
+                if os.path.islink(path):  # `move` would follow it
+                    os.unlink(path)
+                elif os.path.isdir(path):
                     return False
                 shutil.move(kept, path)
             except OSError:

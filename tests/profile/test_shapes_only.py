@@ -31,6 +31,7 @@ SAVES = """
     model = torch.nn.Linear(40_000, 40_000).cuda()
     state = model.state_dict()
     os.chdir("files")
+    torch.save(state, "empty.pt")
     torch.save(state, "direct.pt")
     model.load_state_dict(torch.load("direct.pt"))
     with open("opened.pt", "wb") as file:
@@ -66,6 +67,7 @@ def test_no_file_is_lost_and_none_without_values_is_left_even_after_a_kill(tmp_p
     (tmp_path / "files/checkpoint-1").mkdir(parents=True)
     for name in ("direct.pt", "opened.pt", "replaced.pt", "checkpoint-1/model.pt"):
         (tmp_path / "files" / name).write_text(f"weeks of training in {name}")
+    (tmp_path / "files/empty.pt").touch()
     before = contents(tmp_path / "files")
     run, _ = profiled(tmp_path, SAVES, "--shapes-only", exit_code=3)
     assert run.failure == "the program was killed by SIGKILL"

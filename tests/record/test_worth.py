@@ -35,3 +35,10 @@ def test_the_verdict_and_its_reason(after_us, busy, verdict, limit, may_be_too_s
 def test_nothing_is_said_without_syncs_or_of_steps_of_different_kinds():
     assert worth_of_removing(modelled([1000] * 3)) is None
     assert worth_of_change(modelled([1000] * 3), modelled([500] * 3, basis="module")) is None
+
+
+def test_a_difference_in_measured_host_time_alone_is_no_gain():
+    before, after = modelled([1000] * 3, busy=0.1), modelled([900] * 3, busy=0.1)
+    for run in (before, after):
+        run.modelling.own_host_us = run.times.gpu_idle_us = run.times.wall_us - 100
+    assert worth_of_change(before, after).verdict == "unclear"

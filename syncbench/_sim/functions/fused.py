@@ -67,7 +67,7 @@ def _recurrent(call: Call) -> Kernels:
     steps = len(call.args[1]) if is_packed else source.size(1 if call.at(8, "batch_first") else 0)
     tokens, dtype = source.numel() // source.size(-1), _computed_in(source)
     matrices = [weight for weight in call.args[3 if is_packed else 2] if weight.dim() == 2]
-    allows_tf32 = torch.backends.cudnn.rnn.fp32_precision == "tf32"
+    allows_tf32 = kernel_sizes.cudnn_allows_tf32("rnn")
 
     def kernels() -> list[Launch]:
         launches = []

@@ -97,12 +97,12 @@ def _picks(shape: tuple[int, ...], name: str, call: Call) -> Tensor:
     """Indices in range, different from row to row, and with no repeat in a row: every expert gets tokens."""
     source = call.args[0]
     dim = call["dim"] if "dim" in call.parameters else -1
-    choices = source.numel() if dim is None or not source.dim() else source.size(dim)
+    choices: int = source.numel() if dim is None or not source.dim() else source.size(dim)
     if name in _PICK_ONE:
         return torch.randint(choices, shape, generator=_random)
     dim %= len(shape)
     first = torch.randint(choices, (*shape[:dim], 1, *shape[dim + 1 :]), generator=_random)
-    return (first + torch.arange(shape[dim]).view(-1, *[1] * (len(shape) - dim - 1))) % choices
+    return first.add(torch.arange(shape[dim]).view(-1, *[1] * (len(shape) - dim - 1))).remainder(choices)
 
 
 def constant_result(name: str, call: Call, result: Layout, pointwise: Callable[..., Any] | None) -> int:

@@ -6,7 +6,7 @@ Only shapes, strides and types are read, so the fit in benchmarks/ sizes traced 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -79,6 +79,10 @@ def _traffic(*values: object) -> int:
 def _padded(size: int, tile: int) -> int:
     """A tile costs the same however little of it is used. Slim shapes get kernels of their own."""
     return size if size <= tile // 4 else -(-size // tile) * tile
+
+
+def cudnn_allows_tf32(kind: Literal["conv", "rnn"]) -> bool:
+    return bool(getattr(torch.backends.cudnn, kind).fp32_precision == "tf32")
 
 
 def _precision_of(dtype: torch.dtype, *, allows_tf32: bool = False) -> Precision:
@@ -325,7 +329,7 @@ def _convolving(
         return [Launch(name=name, family="strided", nbytes=nbytes, elements=elements)]
     vector = _VECTOR_BYTES // source.itemsize
     depth = -(-channels // vector) * vector * taps
-    positions, allows_tf32 = result.numel() // filters, torch.backends.cudnn.conv.fp32_precision == "tf32"
+    positions, allows_tf32 = result.numel() // filters, cudnn_allows_tf32("conv")
     kernel = product(
         name, positions, filters // groups, depth, source.dtype, batch=groups, allows_tf32=allows_tf32
     )

@@ -216,8 +216,9 @@ def install(patches: Patches, files: KeptFiles) -> None:
     patches.wrap(torch.serialization, "_load", _read_archive)
     patches.wrap(torch.serialization, "_legacy_save", checkpoints.save_legacy)
     patches.wrap(torch.UntypedStorage, "_write_file", checkpoints.write_storage)
-    for owner in (torch.jit.RecursiveScriptModule, torch.export):
-        patches.wrap(owner, "save", checkpoints.save_in_cpp)
+    patches.wrap(torch.export, "save", checkpoints.save_in_cpp)
+    if script_module := getattr(torch.jit, "RecursiveScriptModule", None):  # TorchScript is on its way out
+        patches.wrap(script_module, "save", checkpoints.save_in_cpp)
     patches.wrap_once_imported("safetensors", "safe_open", checkpoints.open_safetensors)
     patches.wrap_once_imported("safetensors.torch", "save_file", checkpoints.save_safetensors)
     patches.wrap_once_imported("safetensors.torch", "save", _serialise_safetensors)
