@@ -11,7 +11,9 @@ _NEGLIGIBLE_PERCENT = 1
 _MOSTLY_IDLE_PERCENT = 50
 _ALWAYS_BUSY_PERCENT = 95
 _HOST_NOISE = 0.25
-"""By how much two runs of one program may differ in their measured host time."""
+"""By how much two runs of one program usually differ in their measured host time."""
+_REAL_HOST_CHANGE = 3
+"""On a busy machine they differ by more, so a difference under this factor is never taken for a gain."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,11 @@ def worth_of_change(before: Run, after: Run) -> Worth | None:
     is_alike = (before.step_basis, before.environment.gpu) == (after.step_basis, after.environment.gpu)
     if not (is_alike and before.modelling and after.modelling and after.modelling.step_us):
         return None
-    noise_us = _HOST_NOISE * max(map(_exposed_host_us, (before, after)))
+    less_us, more_us = sorted(run.own_host_us or 0 for run in (before.modelling, after.modelling))
+    exposed_us = max(map(_exposed_host_us, (before, after)))
+    noise_us = _HOST_NOISE * exposed_us
+    if more_us < _REAL_HOST_CHANGE * less_us:
+        noise_us += min(more_us - less_us, exposed_us)
     return _worth(before, before.modelling.step_us, after.modelling.step_us, noise_us)
 
 
