@@ -4,6 +4,7 @@ import argparse
 import itertools
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -16,7 +17,7 @@ from syncbench._compare.rounding import Rounding
 from syncbench._compare.workspace import Trial
 from syncbench._record.result import Loop, Run
 
-MODELS = {
+MODELS: dict[str, Callable[[], list[nn.Module]]] = {
     "ReLU": lambda: [nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU()],
     "BatchNorm": lambda: [nn.Linear(32, 32), nn.BatchNorm1d(32), nn.GELU()],
     "transformer": lambda: [nn.TransformerEncoderLayer(32, 2, 32, dropout=0.0)],
