@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
 
+from syncbench._session.host_clock import traced_calls
+
 _SLEPT_THROUGH = {
     "<frozen importlib._bootstrap>": "_load_unlocked",
     "torch/_dynamo/convert_frame.py": "_compile",
@@ -71,6 +73,7 @@ class _Tracing:
             return greet if is_wanted(frame) else None
 
         def on_call(frame: FrameType, event: str, argument: object) -> None:
+            traced_calls[0] += 1
             try:
                 way = ways[frame.f_code.co_filename]
             except KeyError:
