@@ -76,6 +76,15 @@ def _read_archive(read: Callable[..., Any], archive: Any, *args: Any, **kwargs: 
     return read(_ArchiveReader(archive), *args, **{**kwargs, "overall_storage": None})
 
 
+def _read_legacy(read: Callable[..., Any], file: Any, *args: Any, **kwargs: Any) -> Any:
+    loaded = read(file, *args, **kwargs)
+    if isinstance(file, io.BytesIO):
+        is_invented = file.getvalue().endswith(NO_VALUES.encode())
+    else:
+        is_invented = isinstance(name := getattr(file, "name", None), str) and holds_no_values(name)
+    return _as_invented(loaded) if is_invented else loaded
+
+
 class _Checkpoints:
     def __init__(self, files: KeptFiles) -> None:
         self._files = files
@@ -87,15 +96,9 @@ class _Checkpoints:
     def load(self, load: Callable[..., Any], f: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(f, _PATHS):
             f = self._files.path_for_loading(os.fspath(f))
-            if zipfile.is_zipfile(f):
-                if os.path.getsize(f) > _MAPPED_BYTES and kwargs.get("mmap") is None:
-                    kwargs["mmap"] = True
-                return load(f, *args, **kwargs)
-            is_invented = holds_no_values(f)
-        else:
-            is_invented = isinstance(f, io.BytesIO) and f.getvalue().endswith(NO_VALUES.encode())
-        loaded = load(f, *args, **kwargs)
-        return _as_invented(loaded) if is_invented else loaded
+            if zipfile.is_zipfile(f) and os.path.getsize(f) > _MAPPED_BYTES and kwargs.get("mmap") is None:
+                kwargs["mmap"] = True
+        return load(f, *args, **kwargs)
 
     def write_storage(self, write: Callable[..., None], storage: torch.UntypedStorage, *args: Any) -> None:
         self._pickled_invented += values.is_invented(storage)
@@ -214,6 +217,7 @@ def install(patches: Patches, files: KeptFiles) -> None:
         patches.wrap(owner, "load", checkpoints.load)
     patches.wrap(torch.serialization, "_save", _write_archive)
     patches.wrap(torch.serialization, "_load", _read_archive)
+    patches.wrap(torch.serialization, "_legacy_load", _read_legacy)
     patches.wrap(torch.serialization, "_legacy_save", checkpoints.save_legacy)
     patches.wrap(torch.UntypedStorage, "_write_file", checkpoints.write_storage)
     patches.wrap(torch.export, "save", checkpoints.save_in_cpp)
