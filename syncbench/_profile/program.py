@@ -5,7 +5,7 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from pathlib import Path
 
@@ -49,7 +49,10 @@ def profile(
     with tempfile.TemporaryDirectory(prefix="syncbench-", ignore_cleanup_errors=True) as folder:
         settings = Settings(folder=folder, working_directory=str(named_from or cwd), options=options)
         search_path = [str(_STARTUP_FOLDER), *filter(None, [environment.get("PYTHONPATH")])]
-        with files_kept(Path(folder), cwd) if options.shapes_only else nullcontext([]) as notes_on_files:
+        keeping: AbstractContextManager[list[str]] = nullcontext([])
+        if options.shapes_only:
+            keeping = files_kept(Path(folder), cwd)
+        with keeping as notes_on_files:
             ending = supervise(
                 command,
                 cwd=cwd,

@@ -15,7 +15,7 @@ from syncbench._sim.device import forward_lines
 from syncbench._sim.device.placement import HOST, as_device, on_device, placement_of
 from syncbench._sim.functions import constructors
 from syncbench._sim.functions.calls import Function
-from syncbench._sim.private.internals import RELEASE, TensorBase
+from syncbench._sim.private.internals import RELEASE, TensorBase, share_storage
 
 _FILLS_BY_KERNEL = RELEASE >= (2, 15)
 """From then on a number is assigned with `fill_` and its kin, and no longer as a host tensor."""
@@ -83,7 +83,7 @@ def _is_separate_scalar(value: object, tensor: Tensor, dtypes: tuple[torch.dtype
         and not value.dim()
         and value.dtype in dtypes
         and placement_of(value) == placement_of(tensor)
-        and not torch._C._is_alias_of(value, tensor)
+        and not share_storage(value, tensor)
     )
 
 

@@ -32,6 +32,7 @@ next_node_number: Callable[[], int] = _C._autograd._get_sequence_nr
 running_node: Callable[[], Any] = _C._current_autograd_node
 parse_to: Callable[..., Any] = _C._nn._parse_to
 storage_of: Callable[[torch.Tensor], Any] = TensorBase.untyped_storage
+share_storage: Callable[[torch.Tensor, torch.Tensor], bool] = _C._is_alias_of
 ENGINE_ENTRY = "_engine_run_backward"
 """The function of `torch.autograd` that hands over to the C++ engine."""
 

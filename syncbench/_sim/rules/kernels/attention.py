@@ -82,7 +82,7 @@ class _Attention:
         return tensor[..., keys, :].repeat_interleave(self.query.size(-3) // tensor.size(-3), -3)
 
     def _summed(self, tensor: Tensor) -> Tensor:
-        return tensor.unflatten(-3, (self.key.size(-3), -1)).sum(-3)
+        return torch.unflatten(tensor, -3, (self.key.size(-3), -1)).sum(-3)
 
 
 def _first(call: Call, *names: str) -> Any:
