@@ -1,4 +1,4 @@
-"""Time and peak memory of `syncbench trace`, beside HolisticTraceAnalysis or as a trace grows.
+"""Time and peak memory of `syncbench trace --out`, beside HolisticTraceAnalysis or as a trace grows.
 
     python benchmarks/trace_speed.py --peer PYTHON     # PYTHON has HolisticTraceAnalysis 0.5.0
     python benchmarks/trace_speed.py --megabytes 320 1000 3000
@@ -54,7 +54,8 @@ def cost_of(*command: str | Path) -> Cost:
 
 
 def our_cost(trace: Path) -> Cost:
-    return cost_of(sys.executable, "-m", "syncbench", "trace", trace)
+    with tempfile.TemporaryDirectory() as out:
+        return cost_of(sys.executable, "-m", "syncbench", "trace", trace, "--out", out)
 
 
 def median(costs: Sequence[Cost]) -> Cost:

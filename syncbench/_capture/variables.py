@@ -35,7 +35,7 @@ class Found:
 def find() -> Found:
     """What the variables of this thread and of the main script lead to. None of the program's code runs."""
     found, seen = Found(), set()
-    queue = deque((name, value, 0) for name, value in _variables() if _may_lead_on(type(value)))
+    queue = deque((name, value, 0) for name, value in _variables() if _may_lead_on(value))
     while queue:
         name, value, depth = queue.popleft()
         kind = type(value)  # isinstance would ask a proxy for its class
@@ -51,14 +51,17 @@ def find() -> Found:
         if issubclass(kind, list | dict) and parts and issubclass(type(parts[0][1]), Tensor):
             found.collections.append((name, value))
         if depth < _DEEPEST and len(seen) + len(queue) < _MOST_OBJECTS:
-            queue.extend(
-                (name + suffix, part, depth + 1) for suffix, part in parts if _may_lead_on(type(part))
-            )
+            queue.extend((name + suffix, part, depth + 1) for suffix, part in parts if _may_lead_on(part))
     return found
 
 
+def _may_lead_on(value: object) -> bool:
+    kind: type = type(value)
+    return _kind_may_lead_on(kind)
+
+
 @functools.lru_cache(maxsize=4096)
-def _may_lead_on(kind: type) -> bool:
+def _kind_may_lead_on(kind: type) -> bool:
     if issubclass(kind, list | tuple | dict | types.SimpleNamespace):
         return True
     return not (issubclass(kind, type | Optimizer) or _is_machinery(kind.__module__))

@@ -139,7 +139,10 @@ class Gap:
         count = len(self.old.sketch) // 8
         if not len(self.before.noisy) == len(self.after.noisy) == count:
             return np.zeros(count, bool)
-        return np.frombuffer(self.before.noisy, bool) & np.frombuffer(self.after.noisy, bool)
+        both: NDArray[np.bool_] = np.frombuffer(self.before.noisy, bool) & np.frombuffer(
+            self.after.noisy, bool
+        )
+        return both
 
 
 @dataclass(frozen=True)

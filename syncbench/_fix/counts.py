@@ -33,7 +33,7 @@ class Counts:
 
     def heir(self, proposals: Sequence[Proposal]) -> Site | None:
         """A site that syncs more than it did, and is none of the reads that were put off."""
-        grown = (self._after - self._before).keys()
+        grown = set(self._after - self._before)
         grown -= {place for proposal in proposals for place in self._later_reads(proposal)}
         return next((site for site in self._runs[1].sites if self.place(site, is_after=True) in grown), None)
 
@@ -64,7 +64,7 @@ class Counts:
 
     def _statement(self, where: Site | Location, is_after: bool) -> object:
         path, line = where.repository_path, where.line or 0
-        if path not in self._edited:
+        if path is None or path not in self._edited:
             return where.file, line
         return (
             self._edited[path].origins.get(line)

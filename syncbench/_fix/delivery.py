@@ -44,7 +44,7 @@ def deliver(result: Result, patch: Patch, *, out: Path | None, top: int | None, 
         patch.apply()
         terminal.say([f"Applied the patch to {counted(len(patch.files), 'file')}."], messages)
     elif content:
-        saved = [", or use ", Code(str(out / PATCH))] if out else []
+        saved: list[str | Code] = [", or use ", Code(str(out / PATCH))] if out else []
         terminal.say(["Your files are unchanged: add ", Code("--apply"), *saved, "."], messages)
 
 

@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from syncbench._releases import Release
 from tests.fix.bench import FLOATS, assert_left, assert_same, awkward, cuda, fixed, seeded, tensors
 
 positions = st.lists(st.integers(-4, 4), max_size=4)
@@ -10,6 +11,8 @@ positions = st.lists(st.integers(-4, 4), max_size=4)
 
 @pytest.mark.parametrize("index", ["rows", "0, 1", "rows, rows", ":, rows", "[0, 2]", "-1, -1"])
 def test_a_number_is_written_the_same(index):
+    if Release.of(torch.__version__) >= (2, 15):
+        pytest.skip("from torch 2.15 on, the number is not uploaded")
     code = f"def f(x, rows, value):\n    x = x.clone()\n    x[{index}] = value\n    return x\n"
     result = fixed(code, lambda: (cuda(4, 4), torch.arange(2, device="cuda"), 1.0))
     assert "x.new_full((), value)" in result.code
