@@ -1,5 +1,6 @@
 """Ways to run Python and syncbench as a user would, shared by all tests."""
 
+import csv
 import importlib.metadata
 import importlib.util
 import os
@@ -9,6 +10,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from syncbench._releases import Release, Releases
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMS = ROOT / "tests" / "exams"
@@ -52,3 +55,10 @@ def shared(*parts):
         give_up = pytest.fail if os.environ.get("SYNCBENCH_REQUIRE_TRACES") else pytest.skip
         give_up(f"../shared/{'/'.join(parts)} is absent: it is third-party data, kept out of the repository")
     return path
+
+
+def expected_counts(folder):
+    """The rows of a folder's expected.tsv that hold for the installed torch."""
+    release = Release.of(importlib.metadata.version("torch"))
+    rows = csv.DictReader((folder / "expected.tsv").read_text().splitlines(), delimiter="\t")
+    return [row for row in rows if release in Releases(row.get("since") or None, row.get("until") or None)]

@@ -25,7 +25,7 @@ def test_the_fix_is_proved_and_its_swapped_form_is_rejected(tmp_path):
     assert (removed.status, removed.site.file) == ("removed", "transformers/trainer.py")
     assert "torch.isnan(tr_loss_step)" in removed.site.statement
     assert outcomes("fix") == {"parameters": "same"}
-    assert "from 70 to 54" in (tmp_path / "fix/report.md").read_text().splitlines()[0]
+    assert "70 to 54 in all" in (tmp_path / "fix/report.md").read_text().splitlines()[0]
 
     assert outcomes("fix-losses") == {"parameters": "same", "losses.json": "same"}
     # Of the 8 micro-batches only the NaN one never reaches isinf(), so it really was among them.

@@ -54,7 +54,7 @@ def test_under_sim_the_time_is_modelled_and_still_gates(tmp_path):
     benchmark = saved_benchmark(tmp_path / "saved.json")
     assert (benchmark["extra_info"]["origin"], benchmark["extra_info"]["times"]) == (
         "sim",
-        "modelled for A100",
+        "modelled for A100, scaled from H100",
     )
     assert 0.002 < benchmark["stats"]["median"] < 0.003  # and not the 50 ms that the CPU took
 

@@ -1,4 +1,3 @@
-import csv
 import os
 import sys
 import textwrap
@@ -9,7 +8,7 @@ import torch
 from syncbench._errors import UsageError
 from syncbench._record import store
 from syncbench._runner.run import run_cases
-from tests.support import PATTERNS
+from tests.support import PATTERNS, expected_counts
 
 PLAIN = """
 def before(device):
@@ -54,9 +53,7 @@ def test_only_the_counted_steps_count(run):
 
 def test_every_pattern_is_accepted_as_it_is():
     folder = PATTERNS
-    expected = {
-        row["pattern"]: row for row in csv.DictReader((folder / "expected.tsv").open(), delimiter="\t")
-    }
+    expected = {row["pattern"]: row for row in expected_counts(folder)}
     runs = run_cases(sorted(folder.glob("*.py")), backend="sim").runs
     assert len(runs) == 2 * len(expected)
     for run in runs:
@@ -328,13 +325,13 @@ def test_each_run_gets_the_notes_from_its_set_up(run):
     runs = run("""
         def before(device):
             try:
-                return torch.cuda.CUDAGraph().replay
+                return torch.ones(1, device="cuda").untyped_storage()._share_cuda_()
             except RuntimeError:
                 return list
 
         after = before
     """)
-    assert [sum("CUDA graphs" in note for note in run.notes) for run in runs] == [1, 1]
+    assert [sum("CUDA IPC" in note for note in run.notes) for run in runs] == [1, 1]
 
 
 def test_exhibits_survive_saving(write, tmp_path):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from syncbench._sim.private.internals import RELEASE
 from tests.exams import compiled_exam
 from tests.sim.observe import syncs
 
@@ -42,7 +43,7 @@ def test_each_rule(source):
 
 
 @pytest.mark.one_release
-def test_a_sample_of_the_recorded_counts():
+def test_a_sample_of_the_recorded_counts(sim):
     """`python -m tests.exams.compiled_exam check` tries them all."""
     rows = [row for row in compiled_exam.recorded() if row[0] == "programs"][::12]
     found = [
@@ -50,3 +51,5 @@ def test_a_sample_of_the_recorded_counts():
         for name, label, _ in rows
     ]
     assert found == [expected for _, _, expected in rows]
+    if RELEASE < (2, 14):  # which cannot trace the pin_memory() in one of them
+        sim.session.notes.clear()

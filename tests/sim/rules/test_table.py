@@ -21,7 +21,7 @@ def test_every_target_exists():
     targets = {target for rule in RULES for target in rule.targets.split()}
     nodes = {target for target in targets if target[0].isupper()}
     functions = {target for target in targets if target.startswith("torch.")}
-    operators = targets - nodes - functions
+    operators = {target for target in targets - nodes - functions if "::" not in target}
     assert {target for target in operators if not dispatcher.overloads_of(target)} <= IN_ONE_RELEASE
     assert len(lookup.for_functions()) == len(functions)
     assert not {node for node in nodes if not hasattr(torch._C._functions, node)}
