@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,11 @@ LIBRARIES = ("transformers", "accelerate", "diffusers", "lightning")
 
 # What lies to the right of the result imports no torch, so a second release says nothing new about it.
 _SAME_ON_EVERY_RELEASE = ("compare", "diff", "gate", "inputs", "model", "record", "render", "text", "traces")
+
+
+def pytest_configure():
+    # A shell's background job inherits it ignored, and would pass that on to the programs that tests stop.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_itemcollected(item):
