@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -131,6 +132,7 @@ class Workspace:
             values = stack.enter_context(tempfile.TemporaryDirectory(dir=self._scratch))
             for path in paths.values():
                 stack.enter_context(vacated(path))
+            interrupted = threading.Event()
             run = profile(
                 [*sandbox.launcher(quiet=quiet), *command],
                 options,
@@ -139,9 +141,11 @@ class Workspace:
                 env=environment | {FOLDER_VARIABLE: values if keep_values else ""},
                 name=self.name,
                 variant=variant,
+                on_interrupt=interrupted.set,
             )
             log = sandbox.log()
             trial = Trial(run, opened=log["own"], foreign_modules=log["elsewhere"])
+            trial.is_interrupted = interrupted.is_set()
             trial.outputs = {name: read_output(path, name, job.max_bytes) for name, path in paths.items()}
             if keep_values and not run.partial:
                 trial.live = read_kept(Path(values))

@@ -17,7 +17,6 @@ from syncbench._fix.facts import Facts
 from syncbench._fix.patch import Patch
 from syncbench._fix.proposals import Files, Proposal, marked_up, may_be_rewritten, propose
 from syncbench._fix.search import Failure, Found, search
-from syncbench._fix.stopping import listening_for_a_stop
 from syncbench._record.result import AGREEING, FORMAT, Fix, KeptEdit, LeftSite, Result, Run, Site, gravest
 from syncbench._text.units import counted
 
@@ -137,10 +136,8 @@ class _Fixing:
     def _run(self, variant: str, edits: Mapping[str, bytes] | None = None, keep_values: bool = True) -> Trial:
         """Without the program's output, which the first run has shown."""
         print(f"syncbench: running {variant}", file=sys.stderr, flush=True)
-        with listening_for_a_stop() as has_come:
-            trial = self._space.run(variant, edits=edits, keep_values=keep_values, quiet=True)
-            is_stopped = trial.is_interrupted or has_come()
-        if is_stopped:
+        trial = self._space.run(variant, edits=edits, keep_values=keep_values, quiet=True)
+        if trial.is_interrupted:
             trial.run.partial, trial.run.failure = True, trial.run.failure or "fix was interrupted"
             raise _Stopped(trial.run)
         return trial

@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from pathlib import Path
@@ -36,6 +36,7 @@ def profile(
     env: Mapping[str, str] | None = None,
     name: str | None = None,
     variant: str = "default",
+    on_interrupt: Callable[[], None] = lambda: None,
 ) -> Run:
     """Run `command`, with `env` added to our environment. If it fails or is stopped, the run is partial.
 
@@ -64,6 +65,8 @@ def profile(
                 timeout=options.timeout,
                 is_recording=lambda pid: pid in map(pid_of, journals_in(Path(folder))),
             )
+        if ending.is_interrupted:
+            on_interrupt()
         read = (read_process(path, name=name, variant=variant) for path in journals_in(Path(folder)))
         processes = [process for process in read if process]
         run = assemble(processes, options) if processes else None  # it reads the traces in the folder

@@ -26,6 +26,8 @@ class Ending:
     """Negative for death by a signal."""
     stopped_by: str | None
     """Why we stopped it, if we did."""
+    is_interrupted: bool = False
+    """The user did, by a signal. The program's exit alone cannot tell that from a crash."""
 
 
 def supervise(
@@ -61,7 +63,7 @@ def supervise(
         finally:
             # A program that ends well may have meant to leave a service running.
             family.kill(only=is_recording if family.leader.poll() == 0 and not stopped_by else None)
-    return Ending(family.leader.pid, family.leader.wait(), stopped_by)
+    return Ending(family.leader.pid, family.leader.wait(), stopped_by, bool(received))
 
 
 class _Family:
