@@ -1,4 +1,4 @@
-"""Stand-ins for `torch.cuda.CUDAGraph` and `torch.accelerator.Graph`.
+"""Stand-ins for `torch.cuda.CUDAGraph`, `torch.accelerator.Graph` and the pools of memory that they use.
 
 `torch.cuda.graph` and `make_graphed_callables` are torch's own Python, and run on these.
 """
@@ -20,11 +20,25 @@ from syncbench._sim.private.patching import Patches
 Pool = tuple[int, int]
 
 _ERROR_MODES = ("global", "thread_local", "relaxed")
+_POOL_ROUTING = ("_cuda_beginAllocateCurrentThreadToPool", "_cuda_endAllocateToPool", "_cuda_releasePool")
 _pool_numbers = itertools.count(1)
 
 
 def _new_pool() -> Pool:
     return 0, next(_pool_numbers)
+
+
+class MemPool:
+    """Only a name: the simulator's tensors all lie in the host's memory."""
+
+    def __init__(self, allocator: object = None, use_on_oom: bool = False, no_split: bool = False) -> None:
+        self.id = _new_pool()
+
+    def use_count(self) -> int:
+        return 1
+
+    def snapshot(self, include_traces: bool = True) -> list[object]:
+        return []
 
 
 class _Graph:
@@ -131,7 +145,7 @@ class AcceleratorGraph(_Graph):
 
 
 def _refuse_method(name: str, *args: Any, **kwargs: Any) -> NoReturn:
-    refuse(f"CUDAGraph.{name}")
+    refuse(name)
 
 
 def _seed(seed: Callable[..., Any], generator: DeviceGenerator, new_seed: int) -> Any:
@@ -148,14 +162,16 @@ def _seed(seed: Callable[..., Any], generator: DeviceGenerator, new_seed: int) -
 def _stand_in(patches: Patches, real: type, stand_in: type) -> None:
     for name, value in vars(real).items():
         if callable(value) and not name.startswith("_") and not hasattr(stand_in, name):
-            patches.add(stand_in, **{name: functools.partial(_refuse_method, name)})
+            patches.add(stand_in, **{name: functools.partial(_refuse_method, f"{real.__name__}.{name}")})
     # For those who imported the class by name.
     patches.set(real, __new__=staticmethod(lambda cls, *args, **kwargs: stand_in(*args, **kwargs)))
 
 
 def install(patches: Patches) -> None:
     _stand_in(patches, torch.cuda.CUDAGraph, CUDAGraph)
-    patches.set(torch.cuda, CUDAGraph=CUDAGraph)
+    _stand_in(patches, torch.cuda.MemPool, MemPool)
+    patches.set(torch.cuda, CUDAGraph=CUDAGraph, MemPool=MemPool)
+    patches.set(torch.cuda.memory, MemPool=MemPool, **dict.fromkeys(_POOL_ROUTING, lambda *args: None))
     patches.set(
         torch.cuda.graphs,
         CUDAGraph=CUDAGraph,

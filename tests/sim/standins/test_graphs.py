@@ -195,6 +195,15 @@ def test_one_graph_may_sample_from_anothers_result(sim):
     assert token.item() == 1
 
 
+def test_a_graph_may_use_a_pool_of_the_programs(sim):
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        x = torch.ones(2, device="cuda")
+    graph, doubled = captured(lambda: x * 2, pool=pool.id)
+    graph.replay()
+    assert (doubled.tolist(), graph.pool()) == ([2, 2], pool.id)
+
+
 def test_a_custom_operators_python_is_not_replayed(sim):
     calls = []
 
