@@ -73,7 +73,9 @@ PRECISIONS = [{}, {"autocast": torch.float16}, {"autocast": torch.bfloat16}, {"d
 @pytest.mark.parametrize("precision", PRECISIONS, ids=str)
 def test_rounding_is_told_from_a_change(kind, precision):
     before = {"kind": kind, **precision}
-    for change in (FUSED, {"rounds": True}):
+    # On some CPUs the fused kernel gives the very same bits.
+    assert verdict(train, before, **FUSED).outcome in ("same", "equal up to rounding")
+    for change in ({"rounds": True}, {"rounds": True, **FUSED}):
         check = verdict(train, before, **change)
         assert (check.outcome, check.passed) == ("equal up to rounding", True), check.detail
     for change in ({"lr": 1.1e-3}, {"lr": 1.1e-3, **FUSED}, {"decay": 0, **FUSED}, {"skips": 4, **FUSED}):
@@ -111,7 +113,7 @@ def test_rounding_that_has_grown_large_proves_nothing():
 
 def test_the_tolerance():
     assert verdict(train, tolerance=0).outcome == "same"
-    assert verdict(train, tolerance=0, **FUSED).outcome == "changed"
+    assert verdict(train, tolerance=0, rounds=True).outcome == "changed"
     assert verdict(train, tolerance=0.2, lr=1.1e-3).outcome == "equal up to rounding"
     assert verdict(train, tolerance=0.05, lr=1.1e-3).outcome == "changed"
 
