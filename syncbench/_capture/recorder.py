@@ -18,6 +18,7 @@ from syncbench._capture.loop_recorder import LoopRecorder
 from syncbench._capture.measurer import Measurer
 from syncbench._capture.outcome import Parameters, SkipFlags
 from syncbench._events import STEP_BASES, Event, Launch, StepBasis, StepBegin, StepEnd, Wait
+from syncbench._session import host_clock
 from syncbench._session.versions import libraries_that_use_torch, library_versions
 from syncbench._session.window import Window
 
@@ -187,8 +188,9 @@ class Recorder:
             self._add_to_window(StepEnd(basis=basis))
         # Looking costs time and a program seldom changes its loop, so look at steps 1, 2, 4, 8 and so on.
         if is_best and self._status.used_device and self._steps[basis].bit_count() == 1:
-            self._status.loops = self._backend.session.locator.loops()
-            self._write_status()
+            with host_clock.paused():
+                self._status.loops = self._backend.session.locator.loops()
+                self._write_status()
         if is_best and self.measurer:
             awaits_updates = basis == "module" and self._has_optimizer
             self.measurer.step_ended(basis, self._steps[basis], may_trace=not awaits_updates)

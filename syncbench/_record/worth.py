@@ -12,8 +12,8 @@ _MOSTLY_IDLE_PERCENT = 50
 _ALWAYS_BUSY_PERCENT = 95
 _HOST_NOISE = 0.25
 """By how much two runs of one program usually differ in their measured host time."""
-_REAL_HOST_CHANGE = 3
-"""On a busy machine they differ by more, so a difference under this factor is never taken for a gain."""
+_REAL_HOST_FACTOR, _REAL_HOST_CHANGE_US = 3, 10_000
+"""On a busy machine they differ by more, so only a difference beyond both of these is taken for real."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def worth_of_change(before: Run, after: Run) -> Worth | None:
     less_us, more_us = sorted(run.own_host_us or 0 for run in (before.modelling, after.modelling))
     exposed_us = max(map(_exposed_host_us, (before, after)))
     noise_us = _HOST_NOISE * exposed_us
-    if more_us < _REAL_HOST_CHANGE * less_us:
+    if more_us < max(_REAL_HOST_FACTOR * less_us, less_us + _REAL_HOST_CHANGE_US):
         noise_us += min(more_us - less_us, exposed_us)
     return _worth(before, before.modelling.step_us, after.modelling.step_us, noise_us)
 

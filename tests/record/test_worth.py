@@ -37,9 +37,12 @@ def test_nothing_is_said_without_syncs_or_of_steps_of_different_kinds():
     assert worth_of_change(modelled([1000] * 3), modelled([500] * 3, basis="module")) is None
 
 
-@pytest.mark.parametrize(("after_us", "verdict"), [(900, "unclear"), (550, "unclear"), (200, "saves")])
-def test_a_difference_in_measured_host_time_is_a_gain_only_if_it_is_large(after_us, verdict):
-    before, after = modelled([1000] * 3, busy=0.1), modelled([after_us] * 3, busy=0.1)
+@pytest.mark.parametrize(
+    ("before_us", "after_us", "verdict"),
+    [(1e5, 9e4, "unclear"), (1e5, 5.5e4, "unclear"), (1e5, 2e4, "saves"), (1000, 6000, "unclear")],
+)
+def test_a_difference_in_measured_host_time_counts_only_if_it_is_large(before_us, after_us, verdict):
+    before, after = modelled([before_us] * 3, busy=0.1), modelled([after_us] * 3, busy=0.1)
     for run in (before, after):
         run.modelling.own_host_us = run.times.gpu_idle_us = run.times.wall_us - 100
     assert worth_of_change(before, after).verdict == verdict

@@ -20,6 +20,7 @@ from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
+_OPENINGS = ("open", "cpython.run_file")
 
 
 def _is_inside(path: str, folder: str) -> bool:
@@ -105,9 +106,7 @@ class _Redirector:
         return 2 * len(ours & theirs) > min(len(ours), len(theirs))
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in ("open", "cpython.run_file") or not isinstance(
-            arguments[0], (str, bytes, os.PathLike)
-        ):
+        if event not in _OPENINGS or not isinstance(arguments[0], (str, bytes, os.PathLike)):
             return
         with contextlib.suppress(OSError, ValueError):  # an error here would be the program's
             path = os.path.abspath(os.fsdecode(arguments[0]))
@@ -130,11 +129,18 @@ class _Redirector:
 def _start(settings: dict[str, Any]) -> None:
     limits = settings.pop("writes")
     redirector = _Redirector(**settings)
-    guard = _sibling("writes").Guard(**limits, log=redirector.write)
+    writes = _sibling("writes")
+    guard = writes.Guard(**limits, log=redirector.write)
     sys.path[:] = redirector.redirected(sys.path)
-    for hook in (redirector, guard):
-        sys.meta_path.insert(0, hook)
-        sys.addaudithook(hook.audit)
+    sys.meta_path[:0] = guard, redirector
+    wanted = {*_OPENINGS, *writes.EVENTS}
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in wanted:  # even `id()` and a look at a frame's code are events
+            redirector.audit(event, arguments)
+            guard.audit(event, arguments)
+
+    sys.addaudithook(audit)
 
 
 def _sibling(name: str) -> Any:

@@ -33,7 +33,8 @@ _ON_ENTRIES = {
     "os.link": ((1, 3),),
     "os.symlink": ((1, 2),),
 }
-_ON_CONTENTS = ("os.truncate", "os.chmod", "os.chown", "os.utime")
+_ON_CONTENTS = ("os.truncate", "os.chmod", "os.chown", "os.utime", "shutil.rmtree")
+EVENTS = ("open", *_ON_ENTRIES, *_ON_CONTENTS)
 _NATIVE_WRITERS = {
     # They open files in C++ or Rust, unseen by audit hooks. Each takes the path as its second argument.
     "torch.serialization": (("save", "f"),),
@@ -169,7 +170,7 @@ class Guard:
                 is_idle = event == "os.mkdir" and os.path.isdir(arguments[path])
                 if arguments[folder] in (-1, None) and not is_idle:
                     self._clear(arguments[path], follow=False)
-        elif event in _ON_CONTENTS or event == "shutil.rmtree":
+        elif event in _ON_CONTENTS:
             self._clear(arguments[0])
 
     def _note_read(self, path: str) -> None:

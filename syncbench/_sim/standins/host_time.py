@@ -21,8 +21,8 @@ from syncbench._sim.private.patching import Patches
 _BETWEEN_CALLS_US = 20
 _IN_CALL_US = 50
 """What a lap may take for the simulator's dispatch, and for the Python that operators are charged anyway."""
-_NEGLIGIBLE_US = 1000
-"""Between two device operators. With the caches as the simulator leaves them, plain Python nears it."""
+_NEGLIGIBLE_US = 2000
+"""Between two device operators. With the caches as the simulator leaves them, plain Python passes half."""
 
 
 @functools.cache
