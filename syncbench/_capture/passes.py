@@ -9,9 +9,9 @@ import itertools
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Protocol
 
 from syncbench._capture.line_events import Follower, LineEvents, follower_of
@@ -94,6 +94,8 @@ class _Frame(Follower):
         self.tracker = tracker
         self.visits: list[_Visit] = []
         self.call: _Visit | None = None
+        self.has_run_model = False
+        """Outside any loop."""
         self._loops = loops
         self._step_line = step_line
 
@@ -142,6 +144,12 @@ class _Frame(Follower):
             self.tracker.leave(visit)
 
 
+def _callers(frames: list[FrameType], *, folded: bool) -> Iterable[tuple[CodeType, int]]:
+    """Those of the first frame. When `folded`, a recursion has the same ones at every depth."""
+    callers = ((frame.f_code, frame.f_lineno or 0) for frame in frames[1:])
+    return dict.fromkeys(callers) if folded else callers
+
+
 class _ThreadState(threading.local):
     paused_in: tuple[Pass, ...] = ()
     last_written: Position | None = None
@@ -176,6 +184,8 @@ class PassTracker:
         self._loop_numbers: dict[object, int] = {}
         self._open: dict[int, _Visit] = {}
         self._left: deque[_Visit] = deque()
+        self._ran_model: set[object] = set()
+        """The call paths of the frames that `has_run_model`."""
         self._last_pause: tuple[Pass, ...] = ()
 
     @property
@@ -192,7 +202,7 @@ class PassTracker:
         passes = self._thread.paused_in if doing != "model" else ()
         if in_backward and not passes:  # on a GPU, autograd has threads of its own
             passes = self._last_pause
-        self._record(passes or self._find_passes(), doing)
+        self._record(passes or self._find_passes(doing), doing)
 
     def handed_over(self, caller: FrameType) -> None:
         """How often a worker runs depends on timing, but how often it is asked to does not."""
@@ -236,7 +246,7 @@ class PassTracker:
                 self._write(LoopLeft(visit.number, visit.passes))
                 self.listener.visit_ended(visit.loop)
 
-    def _find_passes(self) -> tuple[Pass, ...]:
+    def _find_passes(self, doing: Doing) -> tuple[Pass, ...]:
         if self.lines.is_taken():
             self.is_hindered = True
             return ()
@@ -250,6 +260,8 @@ class PassTracker:
                     visits.append((depth, visit, "polling" if visit.syntax.polls else "loop"))
         if caller and (task := self._task(frames, caller)):
             visits.append(task)
+        elif not caller and (repeat := self._repeat(frames, doing, is_in_loop=bool(visits))):
+            visits.append(repeat)
         self._write_departures()
         for depth, visit, shape in reversed(visits):
             visit.is_in_pass = True
@@ -276,16 +288,40 @@ class PassTracker:
             code = frame.f_code
             # The pools of libraries load models and save them, which is no loop of the program's.
             if caller is _Code.LOADER or self._files[code.co_filename] is _Code.USERS:
-                follower = follower_of(frame) or self._follow(frame, (), None)
-                line = code.co_firstlineno
-                follower.call = follower.call or _Visit(LoopSyntax(line, line, line))
                 lasts = caller is _Code.STARTER or code.co_flags & inspect.CO_GENERATOR
-                return depth, follower.call, "target" if lasts else "task"
+                return depth, self._call_of(frame), "target" if lasts else "task"
         return None
+
+    def _repeat(
+        self, frames: list[FrameType], doing: Doing, *, is_in_loop: bool
+    ) -> tuple[int, _Visit, Shape] | None:
+        """A call by a path that has run the model before is a pass, though no loop statement is in sight."""
+        if not self._ran_model and (is_in_loop or doing != "model"):
+            return None
+        repeat = None
+        for depth, frame in reversed(list(enumerate(frames))):
+            if self._files[frame.f_code.co_filename] is not _Code.USERS:
+                continue
+            if (follower := follower_of(frame)) and follower.call:
+                repeat = depth, follower.call
+            elif not (is_in_loop or (follower and follower.has_run_model)):
+                path = frame.f_code, *_callers(frames[depth:], folded=True)
+                if path in self._ran_model:
+                    repeat = depth, self._call_of(frame)
+                elif doing == "model" and not repeat:
+                    self._ran_model.add(path)
+                    (follower or self._follow(frame, (), None)).has_run_model = True
+        return (*repeat, "repeat") if repeat else None
+
+    def _call_of(self, frame: FrameType) -> _Visit:
+        follower: _Frame = follower_of(frame) or self._follow(frame, (), None)
+        line = frame.f_code.co_firstlineno
+        follower.call = follower.call or _Visit(LoopSyntax(line, line, line))
+        return follower.call
 
     def _begin(self, visit: _Visit, frames: list[FrameType], shape: Shape, *, in_background: bool) -> None:
         code = frames[0].f_code
-        callers = ((frame.f_code, frame.f_lineno or 0) for frame in frames[1:])
+        callers = _callers(frames, folded=shape == "repeat")
         place = self._locator.resolve(((code, visit.syntax.first), *callers))
         with self._lock:
             loop = self._loop_numbers.get((place.stack, shape))

@@ -5,9 +5,11 @@ from typing import Literal
 
 from syncbench._events import Location
 
-Shape = Literal["loop", "polling", "task", "target"]
+Shape = Literal["loop", "polling", "task", "target", "repeat"]
 """A loop statement; one that waits for something; a function that a pool or a loader calls again and
-again; or the function of a thread or a process."""
+again; the function of a thread or a process; or one that `map`, C code or recursion repeats."""
+CALLS = ("task", "target", "repeat")
+"""The shapes whose pass is a call."""
 Doing = Literal["sync", "model", "step"]
 """Waiting; calling a module, `backward()` or an optimizer; or ending a step."""
 Pass = tuple[int, int, int]

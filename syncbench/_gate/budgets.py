@@ -63,8 +63,7 @@ def gated_part(run: Run, baseline: Baseline) -> Run:
         return [site for site in sites if site.allowed is None and not baseline.ignoring(identity(site).file)]
 
     run = replace(run, sites=gated(run.sites), stalls=gated(run.stalls))
-    holders = ("steps", "model", "task", "polling") if run.step_basis == "module" else ("steps",)
-    if run.steps < 2 or any(loop.role in holders for loop in run.loops):
+    if run.steps < 2 or any(_may_hold_steps(loop, run) for loop in run.loops):
         return run
     loop = SourceLoop(
         id=STEPS, location=Location("", 0, ""), role="steps", passes=run.steps, longest=run.steps
@@ -76,6 +75,11 @@ def gated_part(run: Run, baseline: Baseline) -> Run:
         sites=[_in_steps(site, run.steps) for site in run.sites],
         stalls=[_in_steps(site, run.steps) for site in run.stalls],
     )
+
+
+def _may_hold_steps(loop: SourceLoop, run: Run) -> bool:
+    calls_modules = loop.role == "model" or loop.depends_on_timing
+    return loop.role == "steps" or (run.step_basis == "module" and calls_modules)
 
 
 def _in_steps(site: Site, steps: int) -> Site:

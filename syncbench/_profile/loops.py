@@ -11,7 +11,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from syncbench._capture.positions import Doing, Entry, Handover, LoopLeft, LoopMet, Pass, PassMark, Position
+from syncbench._capture.positions import (
+    CALLS,
+    Doing,
+    Entry,
+    Handover,
+    LoopLeft,
+    LoopMet,
+    Pass,
+    PassMark,
+    Position,
+)
 from syncbench._events import Event, Stall, StepBegin, StepEnd, Wait
 from syncbench._record.paces import PaceTally, in_source_order
 from syncbench._record.result import LoopRole, Run, Site, SourceLoop
@@ -36,14 +46,16 @@ class _Loop:
     def id(self) -> str:
         at, callers = self.met.location, self.met.callers
         path = " ".join(f"{caller.file}:{caller.line}" for caller in callers)
-        is_call = self.met.shape in ("task", "target")
+        is_call = self.met.shape in CALLS
         return f"{at.file}:{at.line}{'()' * is_call}" + f"@{zlib.crc32(ascii(path).encode()):08x}" * bool(
             path
         )
 
     @property
     def is_wrapper(self) -> bool:
-        """A function that runs once, around the real loops."""
+        """A function that runs once, around the real loops. Repeated steps are a loop already."""
+        if self.met.shape == "repeat":
+            return "step" in self.holds
         return self.holds_loops and (
             self.met.shape == "target" or (self.met.shape == "task" and "step" in self.holds)
         )
@@ -51,7 +63,7 @@ class _Loop:
     @property
     def counts_by_itself(self) -> bool:
         return (
-            self.met.shape in ("task", "target")
+            self.met.shape in CALLS
             or bool(self.holds - {"sync"})
             or (self.met.shape == "polling" and self.met.is_users)
         )
@@ -60,7 +72,7 @@ class _Loop:
     def role(self) -> LoopRole:
         if "step" in self.holds:
             return "steps" if "step" in self.does else "outer"
-        if self.met.shape in ("task", "target"):
+        if self.met.shape in CALLS:
             return "task"
         if self.met.shape == "polling":
             return "polling"
