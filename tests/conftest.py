@@ -11,6 +11,8 @@ LIBRARIES = ("transformers", "accelerate", "diffusers", "lightning")
 
 # What lies to the right of the result imports no torch, so a second release says nothing new about it.
 _SAME_ON_EVERY_RELEASE = ("compare", "diff", "gate", "inputs", "model", "record", "render", "text", "traces")
+# These start many processes to test the launching of a program, which torch has little part in.
+_LAUNCHING = ("cli", "profile", "pytest_plugin")
 
 
 def pytest_configure():
@@ -20,7 +22,7 @@ def pytest_configure():
 
 def pytest_itemcollected(item):
     folder = item.path.relative_to(ROOT / "tests").parts[0]
-    if folder in _SAME_ON_EVERY_RELEASE or item.get_closest_marker("libraries"):
+    if folder in _SAME_ON_EVERY_RELEASE + _LAUNCHING or item.get_closest_marker("libraries"):
         item.add_marker("one_release")
 
 

@@ -63,5 +63,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_ci_runs_the_readmes_test_command():
-    (command,) = [line for line in (ROOT / "README.md").read_text().splitlines() if line.endswith("bin/tox")]
+    (command,) = [
+        line for line in (ROOT / "README.md").read_text().splitlines() if line.endswith("bin/tox -p")
+    ]
     assert command in (ROOT / ".ci" / "run").read_text()

@@ -6,7 +6,7 @@ from syncbench._diff.diff import diff
 from syncbench._record import store
 from tests.support import ROOT, python
 
-pytestmark = pytest.mark.libraries
+pytestmark = [pytest.mark.libraries, pytest.mark.extended]
 
 
 def test_the_fix_is_proved_and_its_swapped_form_is_rejected(tmp_path):

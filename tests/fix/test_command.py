@@ -80,7 +80,10 @@ def test_an_edit_that_changes_the_results_is_split_off_and_the_rest_is_applied(p
 
 @pytest.mark.parametrize(
     ("seed", "flags", "outcome"),
-    [("import os; torch.manual_seed(os.getpid())", SAME, "not deterministic"), ("", (), "not checked")],
+    [
+        ("import os; torch.manual_seed(os.getpid())", SAME, "not deterministic"),
+        pytest.param("", (), "not checked", marks=pytest.mark.extended),
+    ],
 )
 def test_what_cannot_be_proved_is_only_named(project, seed, flags, outcome):
     project.write({"run.py": PROGRAM.format(seed=seed)})

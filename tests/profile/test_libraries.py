@@ -70,6 +70,7 @@ def by_line(run):
     return counts
 
 
+@pytest.mark.extended
 def test_trainer(tmp_path):
     run = simulated("trainer", tmp_path)
     assert (run.syncs, run.loop.micro_batches, run.loop.updates) == (70, 8, 4)
@@ -79,6 +80,7 @@ def test_trainer(tmp_path):
     assert run.environment.libraries["transformers"] == "5.27.1"
 
 
+@pytest.mark.extended
 def test_accelerate_launch_with_fp16_and_diffusers(tmp_path):
     run = simulated("diffusion_ema", tmp_path)
     assert (run.loop.micro_batches, run.loop.updates) == (8, 4)
@@ -90,6 +92,7 @@ def test_accelerate_launch_with_fp16_and_diffusers(tmp_path):
     assert per_update == {"<module>": 2, "_maybe_opt_step": 1}
 
 
+@pytest.mark.extended
 def test_lightning(tmp_path):
     run = profile([sys.executable, "-c", LIGHTNING], RunOptions(backend="sim"), cwd=tmp_path)
     assert (run.failure, run.loop.micro_batches, run.loop.updates) == (None, 10, 5)

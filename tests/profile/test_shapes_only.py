@@ -85,7 +85,6 @@ def test_no_file_is_lost_and_none_without_values_is_left_even_after_a_kill(tmp_p
     assert sorted(reads) == [("invented", True)] * 3 + [("real", False)]
 
 
-@pytest.mark.one_release
 def test_a_loop_that_waits_for_an_invented_value_ends_with_a_message(tmp_path):
     source = """
         import torch

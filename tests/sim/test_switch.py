@@ -59,7 +59,8 @@ def test_torch_is_left_as_it_was(fails):
     assert torch.UntypedStorage(4).device.type == "cpu"
 
 
-def test_a_thousand_stays_leave_no_memory_behind():
+@pytest.mark.parametrize("stays", [200, pytest.param(1000, marks=pytest.mark.extended)])
+def test_many_stays_leave_no_memory_behind(stays):
     def blocks():
         gc.collect()
         sys._clear_type_cache()  # it keeps up to 4,096 attribute names alive
@@ -68,9 +69,9 @@ def test_a_thousand_stays_leave_no_memory_behind():
     for _ in range(20):
         stay()
     before = blocks()
-    for index in range(1000):
+    for index in range(stays):
         stay(fails=index % 2)
-    assert blocks() - before < 500  # one leaked object for each stay would make it 1,000
+    assert blocks() - before < stays / 2  # so not even one object for each
 
 
 def test_a_tensor_that_outlives_the_backend_is_on_the_device_again_in_the_next():
