@@ -109,8 +109,8 @@ Entry = (
     Event | positions.Entry | Status | Refusal | Forward | Backward | OptimizerStep | Window | Timed | Traced
 )
 
-_MAY_WAIT = (Launch, StepBegin, Forward, positions.LoopMet, positions.Position, positions.LoopLeft)
-"""They are many, and of no use without an entry that follows."""
+_MAY_WAIT = (Launch, StepBegin, Forward, Backward, positions.LoopMet, positions.Position, positions.LoopLeft)
+"""They are many, and of little use without an entry that follows."""
 _MOST_UNWRITTEN = 500
 _APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 

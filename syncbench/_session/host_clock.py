@@ -60,11 +60,14 @@ class _Clock(threading.local):
         self._wall, self._cpu, self._sleeps = time.perf_counter(), time.thread_time(), _times_asleep()
         self._calls = traced_calls[0]
         self.is_paused = False
+        self.is_read = False
+        """Laps are being taken. Until then a pause need not ask for the time, which takes system calls."""
         self.carried_us = 0.0
         """The part of this lap that came before a pause."""
 
     def lap_us(self) -> float:
         """The time that this thread computed or waited since the last call, but not its wait for a core."""
+        self.is_read = True
         wall = time.perf_counter()
         wall_us = (wall - self._wall) * 1e6
         # Most laps are too short to hold a wait, and asking for the CPU time is a system call.
@@ -88,10 +91,11 @@ clock = _Clock()
 @contextmanager
 def paused() -> Iterator[None]:
     """Around work of syncbench's own that happens outside any torch call."""
-    carried_us, was_paused = clock.lap_us(), clock.is_paused
+    carried_us, was_paused = clock.lap_us() if clock.is_read else 0.0, clock.is_paused
     clock.is_paused = True
     try:
         yield
     finally:
-        clock.lap_us()
+        if clock.is_read:
+            clock.lap_us()
         clock.is_paused, clock.carried_us = was_paused, carried_us

@@ -74,6 +74,7 @@ class _HostTimer:
         tally.own_us = 0.0
 
     def stop(self) -> None:
+        clock.is_read = False
         if self._untimed:
             MODE.choose_handler, self._untimed = self._untimed, None
             MODE.handlers.clear()
