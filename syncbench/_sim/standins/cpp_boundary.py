@@ -52,17 +52,23 @@ def _beside_root(root: Any, gradient: Any) -> Any:
         return gradient.to(as_device(expected))
 
 
-def _push_saved_tensor_hooks(push: Callable[..., None], *hooks: Callable[[Any], Any]) -> None:
+class _SavedTensorHook:
     """Packing happens in the middle of an operator, as when `save_on_cpu` downloads an activation."""
 
-    def seen(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        def run(value: Any) -> Any:
-            with seen_again():
-                return hook(value)
+    def __init__(self, hook: Callable[[Any], Any]) -> None:
+        self._hook = hook
 
-        return run
+    def __call__(self, value: Any) -> Any:
+        with seen_again():
+            return self._hook(value)
 
-    push(*map(seen, hooks))
+    def __getattr__(self, name: str) -> Any:
+        """Checkpointing tells its own hooks from the program's by their attributes."""
+        return getattr(self._hook, name)
+
+
+def _push_saved_tensor_hooks(push: Callable[..., None], *hooks: Callable[[Any], Any]) -> None:
+    push(*map(_SavedTensorHook, hooks))
 
 
 def _group_tensors(

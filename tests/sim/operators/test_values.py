@@ -1,6 +1,7 @@
 """fp32 equals the CPU, half precision really rounds, and the device draws its own random numbers."""
 
 import copy
+import functools
 import re
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from torch.utils.flop_counter import FlopCounterMode
 
 import syncbench
@@ -238,5 +239,16 @@ def test_checkpointing_replays_dropout_and_autocast(sim, use_reentrant):
         with torch.autocast("cuda"):
             y = run(x)
         y.sum().backward()
+        gradients.append(x.grad)
+    assert torch.equal(*gradients)
+
+
+def test_selective_checkpointing_gives_the_same_gradients(sim):
+    layers = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)).cuda()
+    keep_products = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.addmm.default])
+    gradients = []
+    for run in (layers, lambda x: checkpoint(layers, x, use_reentrant=False, context_fn=keep_products)):
+        x = torch.ones(4, 8, device="cuda", requires_grad=True)
+        run(x).sum().backward()
         gradients.append(x.grad)
     assert torch.equal(*gradients)
