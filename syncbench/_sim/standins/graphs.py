@@ -5,7 +5,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import torch
@@ -20,7 +21,6 @@ from syncbench._sim.private.patching import Patches
 Pool = tuple[int, int]
 
 _ERROR_MODES = ("global", "thread_local", "relaxed")
-_POOL_ROUTING = ("_cuda_beginAllocateCurrentThreadToPool", "_cuda_endAllocateToPool", "_cuda_releasePool")
 _pool_numbers = itertools.count(1)
 
 
@@ -39,6 +39,11 @@ class MemPool:
 
     def snapshot(self, include_traces: bool = True) -> list[object]:
         return []
+
+
+@contextmanager
+def use_mem_pool(pool: object, device: object = None) -> Iterator[None]:
+    yield
 
 
 class _Graph:
@@ -170,8 +175,8 @@ def _stand_in(patches: Patches, real: type, stand_in: type) -> None:
 def install(patches: Patches) -> None:
     _stand_in(patches, torch.cuda.CUDAGraph, CUDAGraph)
     _stand_in(patches, torch.cuda.MemPool, MemPool)
-    patches.set(torch.cuda, CUDAGraph=CUDAGraph, MemPool=MemPool)
-    patches.set(torch.cuda.memory, MemPool=MemPool, **dict.fromkeys(_POOL_ROUTING, lambda *args: None))
+    patches.set(torch.cuda, CUDAGraph=CUDAGraph, MemPool=MemPool, use_mem_pool=use_mem_pool)
+    patches.set(torch.cuda.memory, MemPool=MemPool, use_mem_pool=use_mem_pool)
     patches.set(
         torch.cuda.graphs,
         CUDAGraph=CUDAGraph,

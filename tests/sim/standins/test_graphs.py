@@ -199,7 +199,7 @@ def test_a_graph_may_use_a_pool_of_the_programs(sim):
     pool = torch.cuda.MemPool()
     with torch.cuda.use_mem_pool(pool):
         x = torch.ones(2, device="cuda")
-    graph, doubled = captured(lambda: x * 2, pool=pool.id)
+    graph, doubled = captured(torch.cuda.use_mem_pool(pool)(lambda: x * 2), pool=pool.id)
     graph.replay()
     assert (doubled.tolist(), graph.pool()) == ([2, 2], pool.id)
 
