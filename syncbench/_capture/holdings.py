@@ -29,7 +29,7 @@ class Holding:
     group: str
     role: Role
     container: Any
-    """A module's own dict, a list or dict of copies, or one tensor."""
+    """A module's own dict, a collection of copies, or one tensor."""
     owner: weakref.ref[Any] | None = None
     kept: dict[str, Kept] = field(default_factory=dict)
 

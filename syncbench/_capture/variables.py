@@ -5,7 +5,8 @@ import inspect
 import sys
 import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,8 +19,14 @@ _LONGEST_COLLECTION = 5_000
 """Anything longer is data."""
 _MACHINERY = {*sys.stdlib_module_names, "syncbench", "_pytest", "pluggy"}
 _PARTS_OF_ANY_MODULE = frozenset(vars(nn.Module()))
+_PARTS_OF_ANY_OPTIMIZER = ("state", "param_groups", "defaults")
+_HOLDERS = (
+    *(list, tuple, dict, types.SimpleNamespace, types.ModuleType, type),
+    *(types.FunctionType, types.MethodType, types.GeneratorType, functools.partial),
+)
+"""Python's own types in which a program may keep its tensors."""
 
-Collection = list[Any] | dict[Any, Any]
+Collection = list[Any] | tuple[Any, ...] | dict[Any, Any]
 
 
 @dataclass
@@ -28,16 +35,26 @@ class Found:
 
     modules: list[tuple[str, nn.Module]] = field(default_factory=list)
     collections: list[tuple[str, Collection]] = field(default_factory=list)
-    """Lists and dicts that start with a tensor."""
+    """Lists, tuples and dicts that start with a tensor."""
     tensors: list[tuple[str, Tensor]] = field(default_factory=list)
 
 
 def find() -> Found:
     """What the variables of this thread and of the main script lead to. None of the program's code runs."""
     found, seen = Found(), set()
-    queue = deque((name, value, 0) for name, value in _variables() if _may_lead_on(value))
-    while queue:
-        name, value, depth = queue.popleft()
+    queue: deque[tuple[str, Any, int]] = deque()
+    # These come last, or a large package that was installed from its checkout would use up the search.
+    namespaces: deque[tuple[str, Any, int]] = deque()
+
+    def add(named: Iterable[tuple[str, Any]], depth: int) -> None:
+        for name, value in named:
+            if _may_lead_on(value):
+                is_namespace = issubclass(type(value), type | types.ModuleType)
+                (namespaces if is_namespace else queue).append((name, value, depth))
+
+    add(_variables(), 0)
+    while queue or namespaces:
+        name, value, depth = (queue or namespaces).popleft()
         kind = type(value)  # isinstance would ask a proxy for its class
         if id(value) in seen:
             continue
@@ -48,10 +65,10 @@ def find() -> Found:
         if issubclass(kind, nn.Module):
             found.modules.append((name, value))
         parts = _parts(value)
-        if issubclass(kind, list | dict) and parts and issubclass(type(parts[0][1]), Tensor):
+        if issubclass(kind, list | tuple | dict) and parts and issubclass(type(parts[0][1]), Tensor):
             found.collections.append((name, value))
         if depth < _DEEPEST and len(seen) + len(queue) < _MOST_OBJECTS:
-            queue.extend((name + suffix, part, depth + 1) for suffix, part in parts if _may_lead_on(part))
+            add(((name + suffix, part) for suffix, part in parts), depth + 1)
     return found
 
 
@@ -62,9 +79,7 @@ def _may_lead_on(value: object) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _kind_may_lead_on(kind: type) -> bool:
-    if issubclass(kind, list | tuple | dict | types.SimpleNamespace):
-        return True
-    return not (issubclass(kind, type | Optimizer) or _is_machinery(kind.__module__))
+    return issubclass(kind, _HOLDERS) or not _is_machinery(kind.__module__)
 
 
 def _is_machinery(module: object) -> bool:
@@ -84,14 +99,68 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
     if kind in (list, tuple) or issubclass(kind, dict):
         size = dict.__len__(value) if issubclass(kind, dict) else len(value)
         return members(value) if size <= _LONGEST_COLLECTION else []
-    try:
-        attributes = dict(object.__getattribute__(value, "__dict__"))
-    except (AttributeError, TypeError):
-        return []
+    return [(f".{name}", item) for name, item in _attributes(value).items() if not _is_special(name)]
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    kind = type(value)
+    if kind is types.FunctionType:
+        return _closure_of(value)
+    if kind is types.MethodType:
+        return {"self": value.__self__}
+    if kind is types.GeneratorType:
+        return _locals_of(value.gi_frame) if value.gi_frame and _is_users(value.gi_frame.f_globals) else {}
+    if kind is functools.partial:
+        return {"func": value.func, "args": value.args, **value.keywords}
+    if issubclass(kind, type):
+        home = sys.modules.get(str(type.__getattribute__(value, "__module__")))
+        return _stored_in(value) if _is_users(_stored_in(home)) else {}
+    stored = _stored_in(value)
+    if issubclass(kind, types.ModuleType):
+        return stored if _is_users(stored) else {}
     if issubclass(kind, nn.Module):
-        own = {name: item for name, item in attributes.items() if name not in _PARTS_OF_ANY_MODULE}
-        attributes = own | attributes.get("_modules", {}) if type(attributes.get("_modules")) is dict else own
-    return [(f".{name}", item) for name, item in attributes.items()]
+        own = {name: item for name, item in stored.items() if name not in _PARTS_OF_ANY_MODULE}
+        return own | stored["_modules"] if type(stored.get("_modules")) is dict else own
+    if issubclass(kind, Optimizer):
+        return {name: item for name, item in stored.items() if name not in _PARTS_OF_ANY_OPTIMIZER}
+    return stored
+
+
+def _stored_in(value: object) -> dict[str, Any]:
+    """Its slots and its `__dict__`."""
+    stored: dict[str, Any] = {}
+    kind: type = type(value)
+    for name in ("__dict__", *_slots_of(kind)):
+        with suppress(AttributeError, TypeError):
+            item = object.__getattribute__(value, name)
+            stored.update(item if name == "__dict__" else {name: item})
+    return stored
+
+
+@functools.lru_cache(maxsize=4096)
+def _slots_of(kind: type) -> list[str]:
+    owners = (vars(owner) for owner in kind.__mro__ if "__slots__" in vars(owner))
+    return [name for owner in owners for name in owner if type(owner[name]) is types.MemberDescriptorType]
+
+
+def _closure_of(function: types.FunctionType) -> dict[str, Any]:
+    closure: dict[str, Any] = {}
+    if not _is_machinery(function.__globals__.get("__name__")):
+        closure["defaults"] = function.__defaults__
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # it has no value yet
+                closure[name] = cell.cell_contents
+    return closure
+
+
+def _is_users(namespace: dict[str, Any]) -> bool:
+    """Of a module's variables."""
+    name, file = namespace.get("__name__"), str(namespace.get("__file__"))
+    return name not in (None, "torch") and not _is_machinery(name) and "-packages" not in file
+
+
+def _is_special(name: object) -> bool:
+    return str(name).startswith("__")
 
 
 def _variables() -> Iterator[tuple[str, Any]]:
@@ -110,7 +179,7 @@ def _variables() -> Iterator[tuple[str, Any]]:
                 namespaces.append(dict(frame.f_globals))
     frames.clear()  # it holds this frame, and a cycle would keep every caller's variables alive
     for namespace in namespaces:
-        yield from ((name, value) for name, value in namespace.items() if not str(name).startswith("__"))
+        yield from ((name, value) for name, value in namespace.items() if not _is_special(name))
 
 
 def _locals_of(frame: types.FrameType) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """What training left in memory: what is found, how it is paired, and where rounding ends."""
 
 import copy
+import functools
 import random
+import types
 import weakref
 
 import pytest
@@ -175,6 +177,64 @@ def test_swapped_roles_do_matter():
         fit(student, teacher)
 
     assert verdict(program, seeds=(2, 1)).outcome == "changed"
+
+
+class Slotted:
+    __slots__ = ("kept", "never_set")
+
+    def __init__(self, kept):
+        self.kept = kept
+
+    def get(self):
+        return self.kept
+
+
+def in_a_generator(kept):
+    def forever(kept):
+        while True:
+            yield kept
+
+    return functools.partial(next, forever(kept))
+
+
+def in_an_optimizer(kept):
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    optimizer.kept = kept
+    return lambda: optimizer.kept
+
+
+def in_a_class(kept):
+    holder = type("Holder", (), {"kept": kept})
+    return lambda: holder.kept
+
+
+def in_a_python_module(kept):
+    holder = types.ModuleType("averaging")
+    holder.kept = kept
+    return lambda: holder.kept
+
+
+HIDING_PLACES = {
+    "closure": lambda kept: torch.no_grad()(lambda: kept),
+    "default": lambda kept: lambda kept=kept: kept,
+    "partial": lambda kept: functools.partial(list, tuple(kept)),
+    "slot": lambda kept: Slotted(kept).get,
+    "generator": in_a_generator,
+    "optimizer": in_an_optimizer,
+    "class": in_a_class,
+    "python module": in_a_python_module,
+}
+
+
+@pytest.mark.parametrize("place", HIDING_PLACES)
+def test_an_average_is_found_wherever_it_is_kept(place):
+    def program(weight=0.1):
+        model = seeded(0)
+        means = HIDING_PLACES[place]([parameter.detach().clone() for parameter in model.parameters()])
+        fit(model, after_step=lambda: means()[0].lerp_(model.weight.detach(), weight))
+
+    assert verdict(program).outcome == "same"
+    assert verdict(program, weight=1).outcome == "changed"
 
 
 @pytest.mark.parametrize("form", ["module", "late module", "dict", "one tensor", "flat"])
