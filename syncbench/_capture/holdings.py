@@ -19,6 +19,7 @@ from syncbench._capture.reading import address, plain
 from syncbench._capture.summaries import Kept, Role
 
 _UNNAMED = "a tensor of the optimizer's"
+_SAMPLED_ELEMENTS = 1024
 
 
 @dataclass
@@ -31,12 +32,16 @@ class Holding:
     container: Any
     """A module's own dict, a collection of copies, or one tensor."""
     owner: weakref.ref[Any] | None = None
+    entry: str | None = None
+    """The only key that counts, in a dict that holds other things too."""
     kept: dict[str, Kept] = field(default_factory=dict)
 
     def tensors(self) -> Iterator[tuple[Kept, Tensor]]:
         members: Iterable[tuple[str, Any]]
         if isinstance(self.container, Tensor):
             members = [("", self.container)]
+        elif self.entry is not None:
+            members = [("", self.container.get(self.entry))]
         elif self.role == "copy":
             members = variables.members(self.container)
         else:
@@ -87,6 +92,7 @@ class Holdings:
                 if id(tensor) not in held:
                     owner = weakref.ref(optimizer, self._on_death)
                     self._loose.append(Holding(names.get(id(tensor), _UNNAMED), "", "trained", tensor, owner))
+        self._hold_companions(optimizers)
         self._hold_copies(found, optimizers)
 
     def _hold_modules(self, named: list[tuple[str, nn.Module]]) -> None:
@@ -104,14 +110,27 @@ class Holdings:
                 owner = weakref.ref(module, self._on_death)
                 self._of_modules[id(container)] = Holding(name, group, role, container, owner)
 
+    def _hold_companions(self, optimizers: list[Optimizer]) -> None:
+        """Averages that are kept with their parameter: as its attribute, or in an optimizer's state."""
+        known = {(id(holding.container), holding.entry) for holding in self._loose}
+        for kept, parameter in [pair for pair in self.tensors() if pair[0].role == "trained"]:
+            places: list[tuple[str, object]] = [(kept.name, vars(parameter))]
+            places += [(f"optimizer.state[{kept.name}]", one.state.get(parameter)) for one in optimizers]
+            for name, place in places:
+                for key, value in _entries(place):
+                    if (id(place), key) not in known and _is_near(value, parameter):
+                        known.add((id(place), key))
+                        self._loose.append(Holding(f"{name}.{key}", key, "copy", place, entry=key))
+
     def _hold_copies(self, found: variables.Found, optimizers: list[Optimizer]) -> None:
         """Averages of the weights that are no module's, such as the list in diffusers' EMAModel."""
         originals = [(kept, tensor) for kept, tensor in self.tensors() if kept.role != "copy"]
         trained = [tensor for kept, tensor in originals if kept.role == "trained"]
         if not trained:
             return
-        states = [value for one in optimizers for state in one.state.values() for value in _values(state)]
-        others = [*(tensor for _, tensor in originals), *(t.grad for t in trained if t.is_leaf), *states]
+        places = [*map(vars, trained), *(state for one in optimizers for state in one.state.values())]
+        others = [*(tensor for _, tensor in originals), *(t.grad for t in trained if t.is_leaf)]
+        others += [value for place in places for _, value in _entries(place)]
         taken = {None, *(address(other) for other in others if isinstance(other, Tensor))}
         shapes = Counter(_shape(tensor) for _, tensor in originals)
         alike = defaultdict(list)
@@ -128,7 +147,7 @@ class Holdings:
                 self._loose.append(Holding(name, name, "copy", container))
 
         def is_own(value: object) -> bool:
-            return isinstance(value, Tensor) and not value.requires_grad and address(value) not in taken
+            return isinstance(value, Tensor) and _is_outside_graphs(value) and address(value) not in taken
 
         for name, collection in found.collections:
             tensors = [value for _, value in variables.members(collection) if is_own(value)]
@@ -136,7 +155,7 @@ class Holdings:
             if theirs <= shapes and (len(theirs) > 1 or len(tensors) >= len(trained)):
                 hold(name, collection, tensors)
         for name, tensor in found.tensors:
-            if type(tensor) is not Tensor or not (tensor.is_floating_point() and is_own(tensor)):
+            if not (type(tensor) in (Tensor, nn.Parameter) and tensor.is_floating_point() and is_own(tensor)):
                 continue
             # A shape alone says too little: a lone tensor must equal a parameter, or hold them all.
             holds_all = len(trained) > 1 and _shape(tensor) == in_a_row
@@ -148,8 +167,17 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
     return [tensor for group in optimizer.param_groups for tensor in group["params"]]
 
 
-def _values(state: object) -> list[object]:
-    return list(state.values()) if isinstance(state, dict) else []
+def _entries(place: object) -> list[tuple[str, Tensor]]:
+    pairs = list(place.items()) if isinstance(place, dict) else []
+    return [(key, value) for key, value in pairs if isinstance(value, Tensor)]
+
+
+def _is_outside_graphs(tensor: Tensor) -> bool:
+    """To hold it keeps no activations alive. A clone counts, since programs forget to detach theirs."""
+    step = tensor.grad_fn
+    if step is None:
+        return True
+    return step.name() == "CloneBackward0" and hasattr(step.next_functions[0][0], "variable")
 
 
 def _tree(name: str, module: nn.Module, seen: set[int]) -> Iterator[tuple[str, nn.Module]]:
@@ -174,3 +202,14 @@ def _is_copy(tensor: Tensor, parameter: Tensor) -> bool:
     if ours is None or theirs is None or ours.dtype != theirs.dtype or not ours.numel():
         return False
     return ours.equal(theirs.to(ours.device)) and bool(ours.min() < ours.max())
+
+
+def _is_near(tensor: Tensor, parameter: Tensor) -> bool:
+    """An average follows its parameter. Momentum, with the same shape, is nothing like it."""
+    ours, theirs = plain(tensor), plain(parameter)
+    if ours is None or theirs is None or ours.shape != theirs.shape or ours.numel() < 2:
+        return False
+    if not ours.is_floating_point() or address(ours) == address(theirs):
+        return False
+    ours, theirs = (one.reshape(-1)[:_SAMPLED_ELEMENTS].cpu().double() for one in (ours, theirs))
+    return bool(ours.dist(theirs) < theirs.norm() / 2)

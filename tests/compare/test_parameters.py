@@ -237,6 +237,37 @@ def test_an_average_is_found_wherever_it_is_kept(place):
     assert verdict(program, weight=1).outcome == "changed"
 
 
+@pytest.mark.parametrize("copy_of", [copy.deepcopy, torch.clone])
+def test_an_average_may_require_gradients(copy_of):
+    def program(weight=0.1):
+        model = seeded(0)
+        means = [copy_of(parameter) for parameter in model.parameters()]
+        fit(model, after_step=lambda: means[0].data.lerp_(model.weight.detach(), weight))
+
+    assert verdict(program).outcome == "same"
+    assert verdict(program, weight=1).outcome == "changed"
+
+
+@pytest.mark.parametrize("name", ["model.weight.mean_", "optimizer.state[model.weight].mean_"])
+def test_an_average_may_be_kept_with_its_parameter(name):
+    def program(weight=0.1):
+        model = seeded(0)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+
+        def place():  # no variable leads to it
+            return optimizer.state[model.weight] if "state" in name else vars(model.weight)
+
+        place()["mean_"] = model.weight.detach().clone()
+        for _ in range(3):
+            model(torch.ones(3)).sum().backward()
+            optimizer.step()
+            place()["mean_"] = place()["mean_"].lerp(model.weight.detach(), weight)
+
+    assert verdict(program).detail == "3 tensors, equal bit for bit"  # momentum is not among them
+    check = verdict(program, weight=1)
+    assert (check.outcome, check.detail.split()[0]) == ("changed", name)
+
+
 @pytest.mark.parametrize("form", ["module", "late module", "dict", "one tensor", "flat"])
 def test_every_form_of_average(form):
     def program(weight=0.1):
