@@ -5,8 +5,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -21,6 +20,7 @@ from syncbench._sim.private.patching import Patches
 Pool = tuple[int, int]
 
 _ERROR_MODES = ("global", "thread_local", "relaxed")
+_POOL_ROUTING = ("_cuda_beginAllocateCurrentThreadToPool", "_cuda_endAllocateToPool", "_cuda_releasePool")
 _pool_numbers = itertools.count(1)
 
 
@@ -30,6 +30,8 @@ def _new_pool() -> Pool:
 
 class MemPool:
     """Only a name: the simulator's tensors all lie in the host's memory."""
+
+    allocator_device = None
 
     def __init__(self, allocator: object = None, use_on_oom: bool = False, no_split: bool = False) -> None:
         self.id = _new_pool()
@@ -41,12 +43,9 @@ class MemPool:
         return []
 
 
-@contextmanager
-def use_mem_pool(pool: object, device: object = None) -> Iterator[None]:
-    yield
-
-
 class _Graph:
+    _capturing: "_Graph | None" = None
+
     def __init__(self, keep_graph: bool = False, *options: object, **named_options: object) -> None:
         self._keep_graph = keep_graph
         self._recording: Recording | None = None
@@ -76,12 +75,13 @@ class _Graph:
             refuse("two captures of CUDA graphs at once")
         self._pool = getattr(pool, "id", pool) or self._pool
         gpu.capture = self._recording = Recording(error_mode)
+        _Graph._capturing = self
 
     def capture_end(self) -> None:
         recording = self._recording
         if recording is None or gpu.stream != recording.origin:
             raise RuntimeError("Capture must end on the same stream it began on.")
-        gpu.capture = self._recording = None
+        gpu.capture = self._recording = _Graph._capturing = None
         recording.undo()
         if recording.is_spoiled:
             raise cuda_error("operation failed due to a previous error during capture")
@@ -111,6 +111,9 @@ class _Graph:
     def enable_debug_mode(self) -> None:
         self._keep_graph = True
 
+    def _retain_pool(self, pool: MemPool) -> None:
+        """`use_mem_pool` calls this during a capture. The tape keeps its tensors alive by itself."""
+
     def _captured(self, method: str) -> Tape:
         if self._tape is None:
             raise RuntimeError(f"Called CUDAGraph::{method} without a preceding successful capture.")
@@ -122,6 +125,12 @@ class CUDAGraph(_Graph):
         self, pool: Any = None, capture_error_mode: str = "global", check_input_liveness: bool = False
     ) -> None:
         self._begin(pool, capture_error_mode)
+
+    @staticmethod
+    def get_currently_capturing_graph() -> _Graph:
+        if _Graph._capturing is None or not gpu.is_capturing():
+            raise RuntimeError("The current stream is not currently capturing.")
+        return _Graph._capturing
 
     def pools(self) -> list[Pool]:
         return [self.pool()]
@@ -175,8 +184,9 @@ def _stand_in(patches: Patches, real: type, stand_in: type) -> None:
 def install(patches: Patches) -> None:
     _stand_in(patches, torch.cuda.CUDAGraph, CUDAGraph)
     _stand_in(patches, torch.cuda.MemPool, MemPool)
-    patches.set(torch.cuda, CUDAGraph=CUDAGraph, MemPool=MemPool, use_mem_pool=use_mem_pool)
-    patches.set(torch.cuda.memory, MemPool=MemPool, use_mem_pool=use_mem_pool)
+    patches.set(torch.cuda, CUDAGraph=CUDAGraph, MemPool=MemPool)
+    # `use_mem_pool` stays torch's own: Dynamo looks inside it at every method call.
+    patches.set(torch.cuda.memory, MemPool=MemPool, **dict.fromkeys(_POOL_ROUTING, lambda *args: None))
     patches.set(
         torch.cuda.graphs,
         CUDAGraph=CUDAGraph,
