@@ -98,6 +98,11 @@ def _call_for_constant(call: Callable[..., Any], tracer: object, function: Any, 
     return call(tracer, functools.partial(with_simulator, function), *args)
 
 
+def _build_event(args: Any, kwargs: Any, cls: type = torch._C.Event) -> Any:
+    """If Dynamo was imported before the simulator began, it asks for torch's own class."""
+    return (torch.Event if cls is torch._C.Event else cls)(*args, **kwargs)
+
+
 def install(patches: Patches) -> None:
     patches.wrap(meta_utils.MetaTensorDescriber, "describe_tensor", _describe)
     patches.wrap(fake_tensor.FakeTensorConverter, "from_real_tensor", _make_fake)
@@ -108,7 +113,7 @@ def install(patches: Patches) -> None:
     patches.add(
         utils,
         build_stream=lambda args, kwargs, cls=torch.Stream: cls(*args, **kwargs),
-        build_event=lambda args, kwargs, cls=torch.Event: cls(*args, **kwargs),
+        build_event=_build_event,
     )
     patches.set(fake_tensor, init_gpu_context=lambda device: None)
     patches.set(fake_tensor.FakeTensorMode, avoid_device_init=True)

@@ -176,6 +176,17 @@ def test_streams_and_events_are_traced():
     assert (sync.op, sync.line) == ("Event.synchronize", line_of(aside, "done.synchronize"))
 
 
+def test_an_event_that_a_stream_makes_in_compiled_code_is_waited_for():
+    @torch.compile
+    def wait(x):
+        y = x + 1
+        torch.cuda.current_stream().record_event().synchronize()
+        return y
+
+    x = ones()
+    assert [sync.op for sync in syncs(lambda: wait(x))] == ["Event.synchronize"]
+
+
 def test_another_thread_can_compile():
     x, results = ones(), []
     scale = torch.compile(lambda x: x * torch.tensor(2.0, device="cuda"), fullgraph=True)
