@@ -28,9 +28,11 @@ import torch
 
 import syncbench
 from syncbench._selfcheck import probes
+from syncbench._sim.private.internals import RELEASE
 from tests.sim.rules import random_programs
 
-RECORDED = Path(__file__).with_name("compiled.tsv")
+# From 2.15 on, assigning a number no longer waits, which changes many of the programs.
+RECORDED = Path(__file__).with_name("compiled") / ("2.16.0.tsv" if RELEASE >= (2, 15) else "2.14.1.tsv")
 
 
 def as_function(source, names):

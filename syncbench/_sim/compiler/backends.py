@@ -14,6 +14,7 @@ from syncbench._sim.compiler import user_frames
 from syncbench._sim.compiler.dataflow import name_of, tensors_of, value_of
 from syncbench._sim.compiler.graphs import CompiledGraph
 from syncbench._sim.device.gpu import gpu
+from syncbench._sim.functions.subscripts import FILLS_BY_KERNEL
 from syncbench._sim.private.patching import Patches
 
 
@@ -37,7 +38,18 @@ def _reads_scalar(node: Node) -> bool:
     return any(
         not index.dim() and index.dtype != torch.bool and getattr(index, "constant", None) is None
         for index in tensors_of(parts)
+        if not (index.is_cuda and _is_filled_by_kernel(node))
     )
+
+
+def _is_filled_by_kernel(node: Node) -> bool:
+    """Whether it assigns one value on the device, so that the kernel can look the index up by itself."""
+    if not FILLS_BY_KERNEL or name_of(node) != "setitem":
+        return False
+    target, value = value_of(node.args[0]), value_of(node.args[2])
+    if isinstance(value, torch.Tensor):
+        return not value.dim() and (value.device, value.dtype) == (target.device, target.dtype)
+    return bool(target.is_cuda)
 
 
 def _inductor(compile_graph: object, traced: GraphModule, *args: Any, **kwargs: Any) -> Callable[..., Any]:

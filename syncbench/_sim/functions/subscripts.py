@@ -17,7 +17,7 @@ from syncbench._sim.functions import constructors
 from syncbench._sim.functions.calls import Function
 from syncbench._sim.private.internals import RELEASE, TensorBase, share_storage
 
-_FILLS_BY_KERNEL = RELEASE >= (2, 15)
+FILLS_BY_KERNEL = RELEASE >= (2, 15)
 """From then on a number is assigned with `fill_` and its kin, and no longer as a host tensor."""
 _LONGEST_IMPLIED_TUPLE = 31
 _SIMPLE = frozenset({int, slice, bool, Tensor, type(None), type(...)})
@@ -41,7 +41,7 @@ def _makes_view(index: object) -> bool:
 
 def _set_item(tensor: Tensor, index: Any, value: Any) -> None:
     index = _with_tensors(index, tensor)
-    if _FILLS_BY_KERNEL and not _makes_view(index):
+    if FILLS_BY_KERNEL and not _makes_view(index):
         index, value = _as_cuda_assigns(tensor, index if isinstance(index, tuple) else (index,), value)
     _set((tensor, index, value), {})
     _note_assigned(tensor, value)

@@ -1,4 +1,4 @@
-"""The counts of compiled code are those of real inductor on the stub runtime, on torch 2.14.1."""
+"""The counts of compiled code are those of real inductor on the stub runtime, on torch 2.14.1 and 2.16.0."""
 
 import pytest
 import torch
@@ -30,6 +30,9 @@ RULES = {
     "y = pinned.cuda(); y = x + 1": 0,
     "y = torch.stack([scalar, scalar]) + torch.tensor([scalar, scalar], device='cuda')": 3,
     "y = torch.linspace(0, scalar, 5, device='cuda')": 0,
+    "x[1, n] = 2; y = x + torch.tensor(2.0, device='cuda')": 0 if RELEASE >= (2, 15) else 2,
+    "x[n] = scalar; y = x + torch.tensor(2.0, device='cuda')": 0 if RELEASE >= (2, 15) else 1,
+    "x[n] = host_scalar; y = x + torch.tensor(2.0, device='cuda')": 1,
 }
 
 
@@ -42,7 +45,7 @@ def test_each_rule(source):
     assert len(syncs(lambda: step(*map(names.get, parameters)))) == RULES[source]
 
 
-@pytest.mark.one_release
+@pytest.mark.skipif(RELEASE < (2, 12), reason="its Dynamo cannot trace one of these programs")
 def test_a_sample_of_the_recorded_counts(sim):
     """`python -m tests.exams.compiled_exam check` tries them all."""
     rows = [row for row in compiled_exam.recorded() if row[0] == "programs"][::12]
