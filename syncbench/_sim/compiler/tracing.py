@@ -21,7 +21,9 @@ from syncbench._sim.compiler import backends, fake_cuda, guards
 from syncbench._sim.compiler.switching import simulator_off
 from syncbench._sim.device.compiled_code import thread
 from syncbench._sim.device.gpu import gpu
+from syncbench._sim.mode import MODE
 from syncbench._sim.private.device_guard import dummy_cuda_guard
+from syncbench._sim.private.internals import editing_modes, modes
 from syncbench._sim.private.patching import Patches
 
 _SIMULATOR = f"{Path(__file__).parents[1]}{os.sep}"
@@ -121,6 +123,19 @@ def _count_compiled_frames(exchange: Callable[[int], int], count: int) -> int:
     return 1 if previous == 0 and gpu.compiled.untraced else previous
 
 
+def _capture_for_export(capture: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Strict export goes past `_convert`, and would trace the simulator's function mode as the program's."""
+    if MODE not in modes():
+        return capture(*args, **kwargs)
+    with editing_modes() as stack:
+        stack.remove(MODE)
+    try:
+        return capture(*args, **kwargs)
+    finally:
+        with editing_modes() as stack:
+            stack.insert(0, MODE)
+
+
 def _forget_functions() -> None:
     """Dynamo knows torch's functions and classes by identity, and many are stand-ins for now."""
     trace_rules.clear_lru_cache()
@@ -147,3 +162,4 @@ def install(patches: Patches) -> None:
     if not hasattr(torch._C, "_cuda_CUDAAllocator_AllocatorState"):
         patches.add(torch._C, _cuda_CUDAAllocator_AllocatorState=object)  # Dynamo imports cudagraph_trees
     patches.wrap(convert_frame.CatchErrorsWrapper, "__call__", functools.partial(_convert, patches))
+    patches.wrap_once_imported("torch._dynamo.functional_export", "fullgraph_capture", _capture_for_export)

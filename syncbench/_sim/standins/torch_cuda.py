@@ -4,7 +4,6 @@ We replace the private C functions beneath them, not the public ones. So torch's
 does on a GPU, and names that the program imported before the backend started work too.
 """
 
-import functools
 import os
 import uuid
 from collections.abc import Callable
@@ -72,6 +71,11 @@ def _exchange_device(index: int) -> int:
     gpu.initialize()
     previous, gpu.selection.device = gpu.selection.device, index
     return previous
+
+
+def _maybe_exchange_device(index: int) -> int:
+    """Dynamo tells the two apart by identity, and names a graph's node after each."""
+    return _exchange_device(index)
 
 
 def _set_device(index: int) -> None:
@@ -201,7 +205,7 @@ def install(patches: Patches, gpu_name: str | None) -> None:
         _lazy_seed_tracker=type(torch.cuda._lazy_seed_tracker)(),
         _is_in_bad_fork=lambda: gpu.is_in_bad_fork,
         _exchange_device=_exchange_device,
-        _maybe_exchange_device=functools.partial(_exchange_device),  # Dynamo wants two objects
+        _maybe_exchange_device=_maybe_exchange_device,
         _cached_device_count=None,
         _cudart=_CUDART,
         device_count=_device_count,
