@@ -11,7 +11,7 @@ from torch import Tensor
 from syncbench._sim.device.placement import on_device, tensors_in
 from syncbench._sim.private import dispatcher
 from syncbench._sim.private.dispatcher import AUTOCAST, CPU_AUTOCAST
-from syncbench._sim.private.internals import Operator, functions_unseen
+from syncbench._sim.private.internals import RELEASE, Operator, functions_unseen
 from syncbench._sim.private.patching import Patches
 from syncbench._sim.rules.forms import Call
 
@@ -29,10 +29,10 @@ FP32 = """
     cosine_similarity dist erfinv exp expm1 frobenius_norm.dim group_norm hinge_embedding_loss huber_loss
     kl_div l1_loss layer_norm log log10 log1p log2 logsumexp margin_ranking_loss mse_loss multi_margin_loss
     multilabel_margin_loss native_layer_norm nll_loss nll_loss2d nuclear_norm nuclear_norm.dim pdist
-    poisson_nll_loss pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor reciprocal renorm rms_norm rsqrt sinh
+    poisson_nll_loss pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor reciprocal renorm rsqrt sinh
     smooth_l1_loss soft_margin_loss softplus tan triplet_margin_loss upsample_bicubic2d upsample_bilinear2d
     upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
-"""
+""" + ("rms_norm" if RELEASE >= (2, 12) else "")
 FP32_UNLESS_TOLD = """
     cumprod cumsum linalg_matrix_norm linalg_matrix_norm.str_ord linalg_vector_norm log_softmax.int
     norm.Scalar norm.ScalarOpt_dim prod prod.dim_int softmax.int sum sum.dim_IntList

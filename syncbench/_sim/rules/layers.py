@@ -3,6 +3,7 @@
 import torch
 
 from syncbench._sim.device.placement import on_device, on_host
+from syncbench._sim.private.internals import RELEASE
 from syncbench._sim.rules.forms import (
     Call,
     Cautions,
@@ -17,6 +18,13 @@ from syncbench._sim.rules.forms import (
 
 _MEAN = 1
 _LONGEST_CUDNN_TARGET = 255
+
+
+def _is_fused_on_nested(call: Call) -> bool:
+    """Heads of other widths are padded and multiplied, with no wait."""
+    query, width = call.args[0], call["embed_dim"] // (call["num_heads"] or call["num_head"])
+    alignment = 4 if RELEASE >= (2, 12) and query.dtype is torch.float32 else 8
+    return query.is_nested and not call["need_weights"] and width % alignment == 0
 
 
 def _ctc_downloads(call: Call) -> int:
@@ -100,7 +108,7 @@ RULES: tuple[Rule, ...] = (
     Waits(
         "_transformer_encoder_layer_fwd _native_multi_head_attention",
         "upload",
-        when=lambda call: call.args[0].is_nested and not call["need_weights"],
+        when=_is_fused_on_nested,
         times=2,
         why="Fused attention needs the offsets of the queries and of the keys, which are on the host.",
     ),

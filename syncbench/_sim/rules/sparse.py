@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from syncbench._releases import Releases
 from syncbench._sim.rules.forms import Call, Cautions, Rule, Waits, WaitsIfSparse
 
 _COMPRESS = "_to_sparse_csr _to_sparse_csc _to_sparse_bsr _to_sparse_bsc"
@@ -66,6 +67,13 @@ RULES: tuple[Rule, ...] = (
         "download",
         when=lambda call: call["self"].is_sparse,
         why="The host finds where each matrix of the batch ends.",
+    ),
+    WaitsIfSparse(
+        "bmm",
+        "explicit",
+        when=lambda call: call["self"].is_sparse,
+        releases=Releases(until="2.11"),
+        why="That release waits once more for each call, whatever the batch's size.",
     ),
     Cautions(
         f"_to_sparse {_COMPRESS} _sparse_coo_tensor_with_dims_and_tensors sparse_compressed_tensor",

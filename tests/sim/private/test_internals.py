@@ -21,6 +21,8 @@ def test_every_c_function_that_we_add_is_one_that_torch_calls():
     modules = (torch.cuda, torch.cuda.memory, torch.cuda.graphs, torch.accelerator, torch.accelerator.memory)
     source = "".join(map(inspect.getsource, modules))
     called_elsewhere = {"_cuda_getCurrentRawStream", "_cuda_clearCublasWorkspaces", "_get_accelerator"}
+    if internals.RELEASE < (2, 12):
+        called_elsewhere.add("_accelerator_emptyHostCache")  # not yet called at all
     assert {name for name in _C_FUNCTIONS if name not in source} <= called_elsewhere
 
 

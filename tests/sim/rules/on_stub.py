@@ -27,6 +27,8 @@ UNWARNED = """
     torch.linalg.lu_factor(x)
     torch.linalg.lu_factor_ex(x.repeat(3, 1, 1))
     torch.linalg.lu(x)
+    torch.cholesky_solve(x, batch)
+    torch.cholesky_inverse(batch)
     torch.linalg.inv(torch.eye(20, device="cuda").repeat(20, 1, 1))
     torch.linalg.det(torch.eye(40, device="cuda").repeat(20, 1, 1))
     torch.linalg.ldl_solve(square, labels.int() * 0 + 1, x)

@@ -8,7 +8,12 @@ from syncbench._sim.private import dispatcher
 from syncbench._sim.private.device_checks import refuses_host_scalars
 from syncbench._sim.rules import RULES, lookup
 
-IN_ONE_RELEASE = {"cholesky", "linalg_matrix_sqrth", "linalg_polar"}
+NOT_IN_EVERY_RELEASE = {
+    "cholesky",
+    "linalg_matrix_sqrth",
+    "linalg_polar",
+    "_flash_attention_forward_no_dropout_inplace",
+}
 
 
 def syncs_of(function):
@@ -22,7 +27,7 @@ def test_every_target_exists():
     nodes = {target for target in targets if target[0].isupper()}
     functions = {target for target in targets if target.startswith("torch.")}
     operators = {target for target in targets - nodes - functions if "::" not in target}
-    assert {target for target in operators if not dispatcher.overloads_of(target)} <= IN_ONE_RELEASE
+    assert {target for target in operators if not dispatcher.overloads_of(target)} <= NOT_IN_EVERY_RELEASE
     assert len(lookup.for_functions()) == len(functions)
     assert not {node for node in nodes if not hasattr(torch._C._functions, node)}
 
