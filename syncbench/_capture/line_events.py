@@ -12,6 +12,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from syncbench._session.host_clock import traced_calls
+from syncbench._session.thread_hooks import in_each_new_thread, set_hook
 
 _SLEPT_THROUGH = {
     "<frozen importlib._bootstrap>": "_load_unlocked",
@@ -91,18 +92,15 @@ class _Tracing:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        if threading.gettrace() is None:
-            threading.settrace(self._on_call)
         self._is_installed = True
         self.resume()
         try:
-            yield
+            with in_each_new_thread(self.resume):
+                yield
         finally:
             self._is_installed = False
-            if threading.gettrace() is self._on_call:
-                threading.settrace(None)
             if sys.gettrace() is self._on_call:
-                sys.settrace(None)
+                set_hook(sys.settrace, None)
 
     def is_taken(self) -> bool:
         """Whether a debugger or a coverage tool traces this thread."""
@@ -113,18 +111,18 @@ class _Tracing:
 
     def pause(self) -> None:
         if self.may_pause and sys.gettrace() is self._on_call:
-            sys.settrace(None)
+            set_hook(sys.settrace, None)
 
     def resume(self) -> bool:
         """Whether lines may have been missed."""
         was_off = sys.gettrace() is None
         if was_off and self._is_installed:
-            sys.settrace(self._on_call)
+            set_hook(sys.settrace, self._on_call)
         return was_off
 
     def _sleep_through(self, frame: FrameType) -> None:
         if self.may_pause and frame.f_code.co_name in _SLEPT_THROUGH.values():
-            sys.settrace(None)
+            set_hook(sys.settrace, None)
             frame.f_trace = _Alarm(self.resume)
 
 

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from syncbench._session.thread_hooks import set_hook
+
 _SHORTEST_WAIT_US = 50
 _LARGER_FRAMES = 3
 """Tracing copies a frame's variables, so torch's functions pay about this much more than ours."""
@@ -46,9 +48,9 @@ def tracing_us_per_call() -> float:
 
     def seconds(trace: Any) -> float:
         outer, started = sys.gettrace(), time.thread_time()
-        sys.settrace(trace)
+        set_hook(sys.settrace, trace)
         dict(walk("", 5))
-        sys.settrace(outer)
+        set_hook(sys.settrace, outer)
         return time.thread_time() - started
 
     plain, traced = (min(seconds(trace) for _ in range(3)) for trace in (None, on_call))

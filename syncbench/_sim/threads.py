@@ -7,12 +7,11 @@ other thread gets a profile hook, which runs as soon as the thread runs any Pyth
 import ctypes
 import itertools
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any
 
+from syncbench._session.thread_hooks import in_each_new_thread, set_hook
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.mode import MODE
 from syncbench._sim.private.dispatcher import COMPOSITES, KERNELS
@@ -35,7 +34,7 @@ def _hook(frame: FrameType | None, event: object, argument: object) -> None:
         if frame.f_globals.get("__name__", "").startswith(_RESTORES_STATE):
             return
         frame = frame.f_back
-    sys.setprofile(None)
+    set_hook(sys.setprofile, None)
     _follow_gpu()
 
 
@@ -83,17 +82,5 @@ def follow_gpu_in_all_threads() -> None:
     _hook_other_threads()
 
 
-@contextmanager
-def following_new_threads() -> Iterator[None]:
-    programs_hook = threading.getprofile()
-
-    def start(frame: FrameType, event: str, argument: object) -> None:
-        sys.setprofile(programs_hook)
-        _follow_gpu()
-
-    threading.setprofile(start)
-    try:
-        yield
-    finally:
-        if threading.getprofile() is start:
-            threading.setprofile(programs_hook)
+def following_new_threads() -> AbstractContextManager[None]:
+    return in_each_new_thread(_follow_gpu)

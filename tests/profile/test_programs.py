@@ -173,6 +173,34 @@ def test_a_failure_keeps_what_was_recorded_even_if_a_script_hides_it(tmp_path, e
     assert run.failure.startswith(failure)
 
 
+THREADS_UNDER_AUDIT = """
+    import sys, threading, time
+    import torch
+
+    # The sleep lets another thread in, as any audit hook may.
+    sys.addaudithook(lambda event, _: event in ("sys.settrace", "sys.setprofile") and time.sleep(0.0005))
+
+    def work():
+        for _ in range(5):
+            torch.ones(1, device="cuda").item()
+
+    threads = [threading.Thread(target=work) for _ in range(16)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+"""
+
+
+def test_threads_that_start_together_survive_an_audit_hook(tmp_path):
+    program = write(tmp_path / "train.py", THREADS_UNDER_AUDIT)
+    finished = syncbench(
+        "profile", "--backend", "sim", "--out", tmp_path / "out", "--", sys.executable, program
+    )
+    assert finished.returncode == 0, finished.stderr
+    assert counts(load(tmp_path / "out" / "result.json").runs[0]) == {"work": 80}
+
+
 def test_the_command_to_confirm_with_runs_on_another_machine():
     assert for_another_machine(["~/venv/bin/python", "~/my run.py", "a;b"]) == "python ~/'my run.py' 'a;b'"
     assert for_another_machine(["bin/train"]) == "bin/train"
