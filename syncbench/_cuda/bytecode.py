@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
@@ -40,6 +41,8 @@ class Action:
 @functools.lru_cache(maxsize=4096)
 def action_at(code: CodeType, offset: int) -> Action:
     current = _at(code, offset)
+    if current.name == "COMPARE_OP" and str(current.argument).startswith("bool("):
+        return Action("TO_BOOL")  # from Python 3.13 on, `if a > b` compares and tests in one instruction
     if current.name not in CALLS:
         return Action("BINARY_SUBSCR" if current.argument == "[]" else current.name)
     # The parts of the callee start where the call does, and end earlier.
@@ -85,14 +88,19 @@ def _between(code: CodeType, start: int | None, stop: int | None) -> Iterator[_I
     """What runs after `start` and before `stop` or the return, apart from those two expressions."""
     first = None if start is None else _at(code, start)
     last = None if stop is None else _at(code, stop)
-    for step in _instructions(code):
-        if first and step.offset <= first.offset:
+    for previous, step in itertools.pairwise(_instructions(code)):
+        if (first and step.offset <= first.offset) or _leaves_with_block(previous, step):
             continue
         if step is last or (last is None and step.name.startswith("RETURN")):
             return
         # An instruction that spans the first one belongs to the `with` or `for` around it.
         if not (first and step.contains(first)) and not (last and last.contains(step)):
             yield step
+
+
+def _leaves_with_block(previous: _Instruction, step: _Instruction) -> bool:
+    """The call of `__exit__`, whose last argument has no text of its own."""
+    return (previous.name, step.name) == ("LOAD_CONST", "CALL") and previous.contains(step)
 
 
 def _at(code: CodeType, offset: int) -> _Instruction:
@@ -103,7 +111,7 @@ def _at(code: CodeType, offset: int) -> _Instruction:
 def _instructions(code: CodeType) -> tuple[_Instruction, ...]:
     def simplified(step: dis.Instruction) -> _Instruction:
         line, end_line, column, end_column = (number or 0 for number in step.positions or (0,) * 4)
-        argument = step.argrepr if step.opname == "BINARY_OP" else step.argval
+        argument = step.argrepr if step.opname in ("BINARY_OP", "COMPARE_OP") else step.argval
         return _Instruction(step.opname, argument, step.offset, (line, column), (end_line, end_column))
 
     return tuple(map(simplified, dis.get_instructions(code)))

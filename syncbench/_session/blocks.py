@@ -67,9 +67,14 @@ def tied_block() -> Block | None:
 def _driver(frame: FrameType) -> FrameType | None:
     """Its caller, but for generators that only hand on what it yields."""
     caller = frame.f_back
-    while caller and _yields(frame) and _yields(caller) and caller.f_code.co_code[caller.f_lasti] == _SEND:
+    while caller and _yields(frame) and _yields(caller) and _is_delegating(caller):
         caller = caller.f_back
     return caller
+
+
+def _is_delegating(frame: FrameType) -> bool:
+    """Python 3.12 points at the cache that follows the instruction."""
+    return _SEND in frame.f_code.co_code[frame.f_lasti - 2 : frame.f_lasti + 1 : 2]
 
 
 def _yields(frame: FrameType) -> bool:

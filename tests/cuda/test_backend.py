@@ -57,7 +57,8 @@ STATEMENTS = {
     "x[[0, 1]]": [("upload", "__getitem__")],
     "matrix[module.rows, 1:]": [("upload", "__getitem__")],
     "n = x.long().sum(); x[:n]": [("read", "__getitem__")],
-    "x[mask if x.dim() else host.long()]": [("unknown", "__getitem__")],
+    # Without the sum, Python 3.12 would copy the subscript into each branch.
+    "x[mask if x.dim() else host.long()] + 1 + 2": [("unknown", "__getitem__")],
     "x[:2] = host[:2]": [("upload", "__setitem__")],
     "host[0] = x[0]": [("download", "__setitem__")],
     "x[0] = 1": [("upload", "__setitem__")] * (torch.__version__ < "2.15"),
