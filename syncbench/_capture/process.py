@@ -19,6 +19,8 @@ from syncbench._events import Note
 _FORK_SAFE_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _OUTERMOST_FRAMES = ("<module>", "_run_module_as_main")
 _exit_at_once = os._exit
+_hooks = ExitStack()
+"""Not left to `atexit` to keep: multiprocessing clears that in a fork, and a collected hook undoes itself."""
 
 
 def start(*, is_fork: bool = False) -> None:
@@ -26,9 +28,8 @@ def start(*, is_fork: bool = False) -> None:
     if journal.SETTINGS_VARIABLE not in os.environ or backends.active():
         return
     settings = journal.Settings.decode(os.environ[journal.SETTINGS_VARIABLE])
-    hooks = ExitStack()
     try:
-        backend = _start_backend(settings, hooks)
+        backend = _start_backend(settings)
     except UsageError as error:
         if settings.is_child and settings.options.backend == "cuda":
             return  # the program hid the GPU from one of its helpers
@@ -37,9 +38,9 @@ def start(*, is_fork: bool = False) -> None:
     settings.options = replace(settings.options, backend=backend.name)
     settings.is_child |= is_fork
     recorder = Recorder(settings, backend)
-    hooks.enter_context(backend.session.listening(recorder.event))
+    _hooks.enter_context(backend.session.listening(recorder.event))
     if recorder.measurer:
-        hooks.enter_context(recorder.measurer.installed())
+        _hooks.enter_context(recorder.measurer.installed())
     for note in backend.session.notes:
         recorder.event(Note(text=note))
     if backend.name == "sim":
@@ -47,14 +48,14 @@ def start(*, is_fork: bool = False) -> None:
 
         backend.session.note(TIMES_NOTE, is_on_times=True)  # any program may read a clock
     replays = Replays(recorder)
-    hooks.enter_context(replays.installed())
-    hooks.enter_context(LoopFinder(replays).installed())
-    hooks.enter_context(recorder.loops.installed())
+    _hooks.enter_context(replays.installed())
+    _hooks.enter_context(LoopFinder(replays).installed())
+    _hooks.enter_context(recorder.loops.installed())
     if recorder.keeper:
-        hooks.enter_context(recorder.keeper.installed())
+        _hooks.enter_context(recorder.keeper.installed())
 
     def finish() -> None:
-        with hooks:
+        with _hooks:
             if (error := _uncaught_error()) is None:
                 recorder.finish(None)
             else:
@@ -62,7 +63,8 @@ def start(*, is_fork: bool = False) -> None:
 
     def finish_forked(code: int) -> NoReturn:
         try:
-            recorder.finish(f"exit code {code}" if code else None)
+            if code or backends.active():  # newer Pythons have run `finish` by now
+                recorder.finish(f"exit code {code}" if code else None)
         finally:
             _exit_at_once(code)
 
@@ -80,12 +82,12 @@ def start(*, is_fork: bool = False) -> None:
         os.register_at_fork(after_in_child=forked)
 
 
-def _start_backend(settings: journal.Settings, hooks: ExitStack) -> backends.Backend:
+def _start_backend(settings: journal.Settings) -> backends.Backend:
     # torch's usual look for a GPU starts the driver. The program could then neither fork nor choose GPUs.
     was_unset = _FORK_SAFE_CHECK not in os.environ
     os.environ.setdefault(_FORK_SAFE_CHECK, "1")
     try:
-        backend = hooks.enter_context(
+        backend = _hooks.enter_context(
             backends.running(
                 settings.options.backend,
                 options=settings.options,
@@ -96,7 +98,7 @@ def _start_backend(settings: journal.Settings, hooks: ExitStack) -> backends.Bac
         if backend.name == "sim":
             from syncbench._sim.standins import whole_program
 
-            whole_program.install(hooks, Path(settings.folder))
+            whole_program.install(_hooks, Path(settings.folder))
         return backend
     finally:
         if was_unset:

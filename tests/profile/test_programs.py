@@ -28,7 +28,7 @@ def counts(run):
 
 
 FAMILY = """
-    import multiprocessing, subprocess, sys, threading, time
+    import atexit, multiprocessing, subprocess, sys, threading, time
     import torch
 
     def in_main(): torch.ones(1, device="cuda").item()
@@ -43,7 +43,8 @@ FAMILY = """
     print("seen", sys.argv[1:], input(), sitecustomize.OWNER, __name__)
     print("on stderr", file=sys.stderr)
     forking = multiprocessing.get_context("fork")
-    with forking.Pool(1) as pool:  # the pool kills its worker, which is no failure
+    # Python 3.13 clears them by itself. The pool kills its worker, which is no failure.
+    with forking.Pool(1, initializer=atexit._clear) as pool:
         pool.apply(in_fork)
     in_main()
     thread = threading.Thread(target=in_thread)
