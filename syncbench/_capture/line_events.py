@@ -27,6 +27,7 @@ class Follower:
     """It is told of each line that its frame reaches."""
 
     line = offset = -1
+    is_jumping_back = False
 
     def move(self, frame: FrameType, line: int, jumped_back: bool) -> None:
         raise NotImplementedError
@@ -184,13 +185,17 @@ class _Monitoring:
 
     def _on_line(self, code: CodeType, line: int) -> None:
         if follower := follower_of(frame := sys._getframe(1)):
-            follower.move(frame, line, False)
+            jumped_back, follower.is_jumping_back = follower.is_jumping_back, False
+            follower.move(frame, line, jumped_back)
 
     def _on_jump(self, code: CodeType, source: int, target: int) -> object:
         if target > source:
             return self._api.DISABLE
         if (follower := follower_of(frame := sys._getframe(1))) and (line := _line_at(code, target)):
-            follower.move(frame, line, True)
+            if line == follower.line:
+                follower.move(frame, line, True)
+            else:  # its line is heard next. Until then, a frame of Python 3.13 shows the line that it leaves
+                follower.is_jumping_back = True
         return None
 
 

@@ -1,5 +1,7 @@
 """From the Python stack to a site and its caller."""
 
+import dis
+import itertools
 import re
 import sys
 from dataclasses import dataclass, replace
@@ -37,6 +39,7 @@ _REFERENCE_CASES = "syncbench/cases/"
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<locals>")
 _AFTER_GRAPH_BREAK = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 """How Dynamo names the rest of a function."""
+_TO_BOOL = dis.opmap.get("TO_BOOL")
 _DEEPEST_STACK = 40
 _MOST_CACHED_PLACES = 20_000
 
@@ -103,7 +106,10 @@ class Locator:
             code = frame.f_code
             file = files.get(code.co_filename) or self._learn_file(frame)
             if not file.is_skipped:
-                stack.append((code, frame.f_lineno or code.co_firstlineno))
+                line = frame.f_lineno or code.co_firstlineno
+                if _TO_BOOL and not stack and code.co_code[frame.f_lasti] == _TO_BOOL:
+                    line = _line_of_condition(frame) or line
+                stack.append((code, line))
             elif file.ends_stack:
                 break
             frame = frame.f_back
@@ -160,6 +166,12 @@ class Locator:
             )
         self._files[filename] = file
         return file
+
+
+def _line_of_condition(frame: FrameType) -> int | None:
+    """Where `if x:` breaks a graph on Python 3.13, Dynamo gives a position to the jump, not to the test."""
+    positions = itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
+    return next((line for line, _, column, _ in positions if column is not None), None)
 
 
 def _function_name(code: CodeType) -> str:
