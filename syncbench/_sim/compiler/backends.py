@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._dynamo.backends.common import AotAutograd
 from torch._dynamo.output_graph import OutputGraph, SubgraphTracer
 from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import DataDependentOutputException
@@ -81,4 +80,4 @@ def install(patches: Patches) -> None:
     patches.wrap(OutputGraph, "_call_user_compiler", _call_backend)
     patches.wrap(torch._TorchCompileInductorWrapper, "__call__", _inductor_by_name)
     patches.wrap_once_imported("torch._inductor.compile_fx", "compile_fx", _inductor)
-    patches.wrap(AotAutograd, "__call__", _aot_autograd)
+    patches.wrap_once_imported("torch._dynamo.backends.common", "AotAutograd.__call__", _aot_autograd)
