@@ -118,6 +118,28 @@ def test_its_graph_shows_the_loops_the_change_and_the_time_but_no_bar_for_loadin
     assert "900" not in shown
 
 
+def modelled_change(after_us):
+    shown = evaluation_change()
+    for side, step_us in zip(shown.runs, ([1000] * 3, after_us), strict=True):
+        side.times = Times(step_us=step_us[0], wall_us=1000, gpu_busy_us=800)
+        side.modelling = Modelling(step_us=step_us, kernel_error=0.25)
+    return shown
+
+
+@pytest.mark.parametrize(("after_us", "is_doubted"), [([990, 1020, 950], True), ([500, 520, 480], False)])
+def test_its_graph_says_when_the_times_differ_by_less_than_the_models_error(after_us, is_doubted):
+    words = " ".join(texts(drawn(modelled_change(after_us))["syncs-by-site"]))
+    assert ("within the model's error" in words) == is_doubted
+
+
+@pytest.mark.parametrize(
+    ("after_us", "extent"),
+    [([990, 1020, 950], "-2% to 5% of a step"), ([990, 9000, 950], "the error is larger than a step")],
+)
+def test_a_range_wider_than_the_step_gets_no_figures(after_us, extent):
+    assert f"may save or cost time ({extent})" in " ".join(lines(modelled_change(after_us)))
+
+
 def test_a_sync_that_became_a_stall_does_not_read_as_a_plain_gain():
     assert "but new stalls at 1 site" in verdict(pair([steady(1)], [], stalls=[stall()]))
     both = result(run(steady(1), stalls=[stall()]), run(variant="after", stalls=[stall()]))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from syncbench._diff.diff import per_step
 from syncbench._record.result import Site, SourceLoop
+from syncbench._record.worth import worth_of_change
 from syncbench._render import origin
 from syncbench._render.blocks import plain
 from syncbench._render.plots.bars import MOST_GROUPS, Group, add_bars, count_bar, site_name, time_bar
@@ -132,15 +133,17 @@ def _add_sites(page: Sketch, subject: Subject, entries: Sequence[_Entry], colour
         # On a scale of its own, a single sync would look as long as one in every step.
         busiest = max((count for entry in steady for count in entry.counts), default=0)
         add_bars(page, groups, colours, "syncs in all", whole=True, least_end=busiest)
+    outside = f"outside a typical {subject.step}"
     not_drawn = {
-        "set-up and checkpoint copies": [entry for entry in rest if entry.is_routine],
-        f"unchanged syncs outside a typical {subject.step}": [
+        ("set-up or checkpoint copy", "set-up and checkpoint copies"): [e for e in rest if e.is_routine],
+        (f"unchanged sync {outside}", f"unchanged syncs {outside}"): [
             e for e in ordinary if steady and not e.is_news
         ],
     }
-    for what, left in not_drawn.items():
+    for (one, several), left in not_drawn.items():
         if left:
             counts = " to ".join(dict.fromkeys(map(number, _sums(left, lambda entry: entry.counts))))
+            what = one if counts == "1" else several
             page.line(label(f"Not drawn: {counts} {what}, at {counted(len(left), 'site')}."), 9, GREY)
 
 
@@ -166,3 +169,7 @@ def _add_time(page: Sketch, subject: Subject, colours: Sequence[str]) -> None:
     page.line(label(f"Time per {subject.step}, {origin.of_times(subject.runs)}"), 10, bold=True)
     page.bottom += 0.05
     add_bars(page, [Group("", [time_bar(us, size) for us in times])], colours, f"time ({unit})", whole=False)
+    # The graph is pasted without the report's sentence, and two bars alone would claim a difference.
+    worth = worth_of_change(subject.runs[0], subject.runs[-1])
+    if worth and worth.verdict == "unclear":
+        page.line("This shows no gain or loss: the difference is within the model's error.", 9, GREY)

@@ -23,11 +23,14 @@ def _sentence(worth: Worth, run: Run, what: str, step: str) -> Line:
     a_step = "an update" if step == "update" else f"a {step}"
     low, high = sorted((abs(worth.low_percent), abs(worth.high_percent)))
     share = f"about {abs(worth.percent):g}% of {a_step} ({low:g}% to {high:g}%)"
+    extent = f"{worth.low_percent:g}% to {worth.high_percent:g}% of {a_step}"
+    if high >= 100:  # as when a tiny model's measured host time jumps between the runs
+        extent = f"the error is larger than {a_step}"
     claim = {
         "saves": f"saves {share}",
         "costs": f"costs {share}",
         "negligible": "saves too little to matter",
-        "unclear": f"may save or cost time ({worth.low_percent:g}% to {worth.high_percent:g}% of {a_step})",
+        "unclear": f"may save or cost time ({extent})",
     }[worth.verdict]
     reason = {
         "gpu": f": the GPU is busy {worth.gpu_busy_percent:g}% of the time anyway",
