@@ -101,7 +101,8 @@ class Locator:
 
     def raw_stack(self, frame: FrameType | None) -> RawStack:
         """The stack from `frame` outwards, without our own frames and torch's thin wrappers."""
-        files, stack = self._files, []
+        files = self._files
+        stack: list[tuple[CodeType, int]] = []
         while frame is not None:
             code = frame.f_code
             file = files.get(code.co_filename) or self._learn_file(frame)
