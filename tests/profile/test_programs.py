@@ -43,7 +43,7 @@ FAMILY = """
     print("seen", sys.argv[1:], input(), sitecustomize.OWNER, __name__)
     print("on stderr", file=sys.stderr)
     forking = multiprocessing.get_context("fork")
-    # Python 3.13 clears them by itself. The pool kills its worker, which is no failure.
+    # Python 3.13 clears a fork's exit handlers by itself. The pool kills its worker, which is no failure.
     with forking.Pool(1, initializer=atexit._clear) as pool:
         pool.apply(in_fork)
     in_main()
