@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from syncbench._capture.keeper import Keeper
-from syncbench._compare.gaps import paired, read_kept
-from syncbench._compare.judge import Judge, overall
-from syncbench._compare.rounding import Rounding
-from syncbench._compare.workspace import Trial
+from syncbench._capture.tensors.recorder import TensorRecorder
 from syncbench._record.result import Loop, Run
+from syncbench._same_results.gaps import paired, read_kept
+from syncbench._same_results.judge import Judge, overall
+from syncbench._same_results.rounding import Rounding
+from syncbench._same_results.trial import Trial
 
 MODELS: dict[str, Callable[[], list[nn.Module]]] = {
     "ReLU": lambda: [nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU()],
@@ -36,7 +36,7 @@ def train(model_name: str, precision: str, updates: int, change: str = "") -> Tr
     stored, computed = PRECISIONS[precision]
     rate = 1e-3 * {CHANGES[2]: 1.1, CHANGES[3]: 1.01}.get(change, 1)
     with tempfile.TemporaryDirectory() as folder:
-        keeper = Keeper(Path(folder), is_timed=False)
+        keeper = TensorRecorder(Path(folder), is_timed=False)
         with keeper.installed():
             torch.manual_seed(0)
             model = nn.Sequential(*MODELS[model_name](), nn.Linear(32, 1)).to(stored)

@@ -201,7 +201,7 @@ class StepEnd(BaseEvent):
 
 
 @dataclass(slots=True, kw_only=True)
-class EarlyRead(BaseEvent):
+class RaceEvent(BaseEvent):
     """A race, of any kind. Its fields are those of the result's `Race`."""
 
     kind: RaceKind = "download"
@@ -219,4 +219,4 @@ class Note(BaseEvent):
     is_on_times: bool = False
 
 
-Event = Launch | Wait | Stall | EventRecord | StreamWait | StepBegin | StepEnd | EarlyRead | Note
+Event = Launch | Wait | Stall | EventRecord | StreamWait | StepBegin | StepEnd | RaceEvent | Note

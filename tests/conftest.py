@@ -1,16 +1,30 @@
 import importlib.util
 import os
 import signal
+import tempfile
 
 import pytest
 
+from tests.compare.projects import Project
 from tests.support import ROOT, why_nullcuda_cannot_run
 
 LIBRARIES = ("transformers", "accelerate", "diffusers", "lightning")
 
 
 # What lies to the right of the result imports no torch, so a second release says nothing new about it.
-_SAME_ON_EVERY_RELEASE = ("compare", "diff", "gate", "inputs", "model", "record", "render", "text", "traces")
+_SAME_ON_EVERY_RELEASE = (
+    "compare",
+    "same_results",
+    "sandbox",
+    "diff",
+    "gate",
+    "inputs",
+    "model",
+    "record",
+    "render",
+    "text",
+    "traces",
+)
 # These start many processes to test the launching of a program, which torch has little part in.
 _LAUNCHING = ("cli", "profile", "pytest_plugin")
 
@@ -33,3 +47,21 @@ def pytest_runtest_setup(item):
         missing = [name for name in LIBRARIES if not importlib.util.find_spec(name)]
         if missing:
             pytest.skip(f"needs {', '.join(missing)}")
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """The folder for temporary files, in this process and in its children."""
+    folder = tmp_path / "scratch"
+    folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, scratch):
+    project = Project(tmp_path / "my projét")
+    monkeypatch.chdir(project.root)
+    yield project
+    assert list(scratch.iterdir()) == []

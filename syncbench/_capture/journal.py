@@ -12,11 +12,11 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from syncbench._capture import positions
-from syncbench._capture.measurements import Timed, Traced
+from syncbench._capture.gpu_timing.measurements import Timed, Traced
+from syncbench._capture.loops import positions
 from syncbench._events import Event, Launch, LoopLines, Source, Stall, StepBegin, Sync, Wait
+from syncbench._hooks import host_clock
 from syncbench._options import RunOptions
-from syncbench._session import host_clock
 
 SETTINGS_VARIABLE = "SYNCBENCH_PROFILE"
 SUFFIX = ".journal"
@@ -109,7 +109,15 @@ Entry = (
     Event | positions.Entry | Status | Refusal | Forward | Backward | OptimizerStep | Window | Timed | Traced
 )
 
-_MAY_WAIT = (Launch, StepBegin, Forward, Backward, positions.LoopMet, positions.Position, positions.LoopLeft)
+_MAY_WAIT = (
+    Launch,
+    StepBegin,
+    Forward,
+    Backward,
+    positions.LoopDiscovered,
+    positions.Position,
+    positions.LoopLeft,
+)
 """They are many, and of little use without an entry that follows."""
 _MOST_UNWRITTEN = 500
 _APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)

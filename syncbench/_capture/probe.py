@@ -17,7 +17,7 @@ from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 from torch.utils.weak import WeakIdKeyDictionary
 
-from syncbench._session.patches import patched
+from syncbench._hooks.patches import patched
 
 T = TypeVar("T")
 _Description = dict[str, Any]

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from syncbench._capture import backends, journal
-from syncbench._capture.loop import LoopFinder
+from syncbench._capture.loops.threads import in_one_line
 from syncbench._capture.recorder import Recorder
-from syncbench._capture.replays import Replays
-from syncbench._capture.threads import in_one_line
+from syncbench._capture.steps.hooks import StepHooks
+from syncbench._capture.steps.replays import Replays
 from syncbench._errors import ExitCode, UsageError
 from syncbench._events import Note
 
@@ -49,7 +49,7 @@ def start(*, is_fork: bool = False) -> None:
         backend.session.note(TIMES_NOTE, is_on_times=True)  # any program may read a clock
     replays = Replays(recorder)
     _hooks.enter_context(replays.installed())
-    _hooks.enter_context(LoopFinder(replays).installed())
+    _hooks.enter_context(StepHooks(replays).installed())
     _hooks.enter_context(recorder.loops.installed())
     if recorder.keeper:
         _hooks.enter_context(recorder.keeper.installed())
@@ -96,7 +96,7 @@ def _start_backend(settings: journal.Settings) -> backends.Backend:
             )
         )
         if backend.name == "sim":
-            from syncbench._sim.standins import whole_program
+            from syncbench._sim.program import whole_program
 
             whole_program.install(_hooks, Path(settings.folder))
         return backend

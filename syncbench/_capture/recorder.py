@@ -13,14 +13,15 @@ from torch.optim import Optimizer
 
 from syncbench._capture import journal
 from syncbench._capture.backends import Backend
-from syncbench._capture.keeper import Keeper
-from syncbench._capture.loop_recorder import LoopRecorder
-from syncbench._capture.measurer import Measurer
-from syncbench._capture.outcome import Parameters, SkipFlags
+from syncbench._capture.gpu_timing.measurer import Measurer
+from syncbench._capture.loops.recorder import LoopRecorder
+from syncbench._capture.outcome import Parameters
+from syncbench._capture.steps.skip_flags import SkipFlags
+from syncbench._capture.tensors.recorder import TensorRecorder
 from syncbench._events import STEP_BASES, Event, Launch, StepBasis, StepBegin, StepEnd, Wait
-from syncbench._session import host_clock
-from syncbench._session.versions import libraries_that_use_torch, library_versions
+from syncbench._hooks import host_clock
 from syncbench._session.window import Window
+from syncbench._source.versions import libraries_that_use_torch, library_versions
 
 _MOST_IGNORED_EXITS = 100
 
@@ -36,7 +37,7 @@ class Recorder:
         self.loops = LoopRecorder(backend, self._write, self._want_launches)
         measures = backend.name == "cuda" and settings.options.measure != "nothing"
         self.measurer = Measurer(backend.session, Path(settings.folder), self._write) if measures else None
-        self.keeper = Keeper.if_asked_for(is_timed=backend.name == "cuda")
+        self.keeper = TensorRecorder.if_asked_for(is_timed=backend.name == "cuda")
         self._reset()
         if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "").isdigit():
             self._status.rank = int(os.environ["RANK"])

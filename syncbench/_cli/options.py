@@ -30,7 +30,7 @@ def _seconds(seconds: float | None) -> float | None:
 
 
 def _step_line(text: str | None) -> str | None:
-    from syncbench._capture.step_line import checked
+    from syncbench._capture.loops.step_line import checked
 
     return None if text is None else checked(text)
 

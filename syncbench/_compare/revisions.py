@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from syncbench._compare.git import WORKING_TREE, Revision
-from syncbench._compare.judge import Judge
 from syncbench._compare.pairs import require_gpu, time_in_pairs
-from syncbench._compare.workspace import Job, Trial, Workspace, changed_among, workspace
+from syncbench._compare.workspace import Job, Workspace, changed_among, workspace
 from syncbench._errors import UsageError
 from syncbench._profile.program import for_another_machine
 from syncbench._record.result import FORMAT, Result
+from syncbench._same_results.judge import Judge
+from syncbench._same_results.trial import Trial
+from syncbench._sandbox.git import WORKING_TREE, Revision
 from syncbench._secrets import redact_source
 from syncbench._text.units import counted, listed
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from syncbench._compare.judge import saved_parameters_check
 from syncbench._errors import UsageError
 from syncbench._inputs import require
 from syncbench._record import store
 from syncbench._record.result import FORMAT, Result, Run
+from syncbench._same_results.judge import saved_parameters_check
 from syncbench._secrets import redact_source
 from syncbench._text.units import listed
 from syncbench._traces.reader import read_run

@@ -6,22 +6,23 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from syncbench._capture.summaries import FOLDER_VARIABLE, Kept
-from syncbench._compare.checkpoints import read_checkpoints
-from syncbench._compare.gaps import read_kept
-from syncbench._compare.git import WORKING_TREE, Repository, Revision
-from syncbench._compare.local_files import LocalFiles
-from syncbench._compare.same_files import read_output, require_file_or_nothing, vacated
-from syncbench._compare.sandbox import Sandbox
-from syncbench._compare.scratch import scratch_folder
+from syncbench._capture.tensors.summaries import FOLDER_VARIABLE
 from syncbench._errors import UsageError
 from syncbench._events import Source
 from syncbench._options import RunOptions
 from syncbench._profile.program import profile, program_name, require_command
 from syncbench._record.result import Run
+from syncbench._same_results.checkpoints import read_checkpoints
+from syncbench._same_results.gaps import read_kept
+from syncbench._same_results.trial import Trial
+from syncbench._sandbox.git import WORKING_TREE, Repository, Revision
+from syncbench._sandbox.local_files import LocalFiles
+from syncbench._sandbox.same_files import read_output, require_file_or_nothing, vacated
+from syncbench._sandbox.sandbox import Sandbox
+from syncbench._sandbox.scratch import scratch_folder
 from syncbench._secrets import redact_command, redact_source
 from syncbench._text.escape import terminal_line
 from syncbench._text.units import listed
@@ -37,22 +38,6 @@ class Job:
     tolerance: float | None = None
     max_bytes: int | None = None
     pairs: int | None = None
-
-
-@dataclass
-class Trial:
-    """One run, and all that is kept of it once its copy is gone."""
-
-    run: Run
-    live: list[Kept] = field(default_factory=list)
-    saved: list[Kept] = field(default_factory=list)
-    outputs: dict[str, bytes | None] = field(default_factory=dict)
-    """The files of `Job.same`."""
-    opened: set[str] = field(default_factory=set)
-    """The repository's files that it opened."""
-    foreign_modules: set[str] = field(default_factory=set)
-    """The Python files that it opened outside the repository and the standard library."""
-    is_interrupted: bool = False
 
 
 @contextmanager

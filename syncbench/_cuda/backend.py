@@ -17,7 +17,7 @@ from syncbench._cuda.copies import watched_copies
 from syncbench._cuda.debug_mode import DebugMode
 from syncbench._cuda.fences import Scope, watched_fences
 from syncbench._events import Kind
-from syncbench._session.dynamo import unseen_by_dynamo
+from syncbench._hooks.dynamo import unseen_by_dynamo
 from syncbench._session.session import Session, block_in_force, rules, thread_rules
 
 _PLUMBING = tuple(os.path.dirname(file) + os.sep for file in (__file__, torch.__file__))

@@ -16,10 +16,10 @@ from typing import Any
 
 import torch
 
-from syncbench._session.dynamo import call_unseen, skipped_by_dynamo, unseen_by_dynamo
-from syncbench._session.patches import patched
+from syncbench._hooks.dynamo import call_unseen, skipped_by_dynamo, unseen_by_dynamo
+from syncbench._hooks.patches import patched
 from syncbench._session.session import block_in_force, rules
-from syncbench._session.sites import Locator, RawStack
+from syncbench._source.sites import Locator, RawStack
 
 _internals: Any = torch._C
 

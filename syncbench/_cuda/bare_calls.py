@@ -15,9 +15,9 @@ import torch.distributed
 
 from syncbench._cuda.subscripts import kind_of_index
 from syncbench._cuda.wrapped_calls import Name, innermost
+from syncbench._hooks.dynamo import skipped_by_dynamo
+from syncbench._hooks.patches import patched
 from syncbench._record.operators import kind_of, plain_name
-from syncbench._session.dynamo import skipped_by_dynamo
-from syncbench._session.patches import patched
 
 
 class _Call:

@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from syncbench._session.dynamo import unseen_by_dynamo
-from syncbench._session.patches import patched
+from syncbench._hooks.dynamo import unseen_by_dynamo
+from syncbench._hooks.patches import patched
 
 
 @contextmanager

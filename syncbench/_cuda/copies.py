@@ -13,8 +13,8 @@ from torch import Tensor
 
 from syncbench._cuda.wrapped_calls import Name, innermost
 from syncbench._events import LARGEST_QUIET_UPLOAD
-from syncbench._session.dynamo import skipped_by_dynamo, unseen_by_dynamo
-from syncbench._session.patches import patched
+from syncbench._hooks.dynamo import skipped_by_dynamo, unseen_by_dynamo
+from syncbench._hooks.patches import patched
 from syncbench._session.staging import is_staged
 
 

@@ -10,8 +10,8 @@ import torch
 
 from syncbench._cuda import stray_warnings
 from syncbench._cuda.warning_tap import WarningTap
-from syncbench._session.dynamo import unseen_by_dynamo
-from syncbench._session.patches import patched
+from syncbench._hooks.dynamo import unseen_by_dynamo
+from syncbench._hooks.patches import patched
 
 WARNING = "called a synchronizing CUDA operation"
 _PROTOTYPE_NOTICE = "Synchronization debug mode is a prototype"

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import torch
 import torch.distributed
 
-from syncbench._session.dynamo import unseen_by_dynamo
-from syncbench._session.patches import patched, patched_builtin
+from syncbench._hooks.dynamo import unseen_by_dynamo
+from syncbench._hooks.patches import patched, patched_builtin
 
 Scope = Literal["stream", "device", "event"]
 

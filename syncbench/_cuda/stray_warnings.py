@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from syncbench._session.dynamo import unseen_by_dynamo
+from syncbench._hooks.dynamo import unseen_by_dynamo
 
 _GET_HANDLER = "_ZN3c1012WarningUtils19get_warning_handlerEv"  # c10::WarningUtils::get_warning_handler()
 _PROCESS = "_ZN3c1014WarningHandler7processERKNS_7WarningE"  # c10::WarningHandler::process(const Warning&)

@@ -12,8 +12,8 @@ import torch
 
 from syncbench._cuda import marks
 from syncbench._events import Event, Sync, Wait
-from syncbench._session.dynamo import unseen_by_dynamo
-from syncbench._session.patches import patched
+from syncbench._hooks.dynamo import unseen_by_dynamo
+from syncbench._hooks.patches import patched
 from syncbench._session.session import Session, rules, thread_rules
 
 _autograd: Any = torch.autograd

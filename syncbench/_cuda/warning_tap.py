@@ -15,8 +15,8 @@ from contextlib import contextmanager
 from types import FrameType, ModuleType
 from typing import Any
 
-from syncbench._session.dynamo import unseen_by_dynamo
-from syncbench._session.patches import patched
+from syncbench._hooks.dynamo import unseen_by_dynamo
+from syncbench._hooks.patches import patched
 
 _LOAD_ATTR = dis.opmap["LOAD_ATTR"]
 _internals: Any = warnings

@@ -102,7 +102,7 @@ class Diff:
         return "moved" if self.grown else "no change"
 
     @property
-    def heir(self) -> Change | None:
+    def successor(self) -> Change | None:
         """The site that took over most of the time that the removed syncs were blocked, if one did."""
         if self.before.blocked_us is None or self.after.blocked_us is None:
             return None
@@ -114,10 +114,10 @@ class Diff:
             return blocked_us(change.after) - blocked_us(change.before)
 
         freed_us = -sum(growth_us(change) for change in self.shrunk)
-        heir = max(self.changes, key=growth_us, default=None)
+        successor = max(self.changes, key=growth_us, default=None)
         # Removing a slight wait frees less than the noise in the others.
         mattered = freed_us > 0.1 * blocked_us(self.before)
-        return heir if heir and mattered and growth_us(heir) > freed_us / 2 else None
+        return successor if successor and mattered and growth_us(successor) > freed_us / 2 else None
 
 
 def diff(before: Run, after: Run) -> Diff:

@@ -31,7 +31,7 @@ class Counts:
         places = {self.place(site, is_after=False) for site in proposal.sites} | self._later_reads(proposal)
         return sum(self._before[place] - self._after[place] for place in places)
 
-    def heir(self, proposals: Sequence[Proposal]) -> Site | None:
+    def successor(self, proposals: Sequence[Proposal]) -> Site | None:
         """A site that syncs more than it did, and is none of the reads that were put off."""
         grown = set(self._after - self._before)
         grown -= {place for proposal in proposals for place in self._later_reads(proposal)}

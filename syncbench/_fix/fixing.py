@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from syncbench._compare.git import WORKING_TREE
-from syncbench._compare.judge import Judge
 from syncbench._compare.revisions import confirm_command
-from syncbench._compare.workspace import Job, Trial, Workspace, workspace
+from syncbench._compare.workspace import Job, Workspace, workspace
 from syncbench._fix import reasons
 from syncbench._fix.changes import Patched
 from syncbench._fix.counts import Counts
@@ -17,7 +15,10 @@ from syncbench._fix.facts import Facts
 from syncbench._fix.patch import Patch
 from syncbench._fix.proposals import Files, Proposal, marked_up, may_be_rewritten, propose
 from syncbench._fix.search import Failure, Found, search
-from syncbench._record.result import AGREEING, FORMAT, Fix, KeptEdit, LeftSite, Result, Run, Site, gravest
+from syncbench._record.result import AGREEING, FORMAT, Fix, KeptEdit, LeftSite, Result, Run, Site, worst_check
+from syncbench._same_results.judge import Judge
+from syncbench._same_results.trial import Trial
+from syncbench._sandbox.git import WORKING_TREE
 from syncbench._text.units import counted
 
 _ONLY_LOGGED = (
@@ -104,14 +105,14 @@ class _Fixing:
             return Failure("the syncs did not fall", idle)
         if run.syncs >= before.syncs:
             return Failure("the syncs did not fall")
-        if heir := counts.heir(proposals):
-            return Failure(f"the wait moved to `{heir.statement or heir.label}`")
+        if successor := counts.successor(proposals):
+            return Failure(f"the wait moved to `{successor.statement or successor.label}`")
         if race := counts.new_race():
             return Failure(f"`{race.read.statement}` then races with `{race.download.statement}`")
         if stall := counts.new_stall():
             return Failure(f"`{stall.statement}` then stalls in the driver")
         run.checks += self._judge.checks(after)
-        worst = gravest(run.checks)
+        worst = worst_check(run.checks)
         if worst and worst.outcome == "changed":
             return Failure(f"the results changed ({worst.name}: {worst.detail})")
         if not worst or worst.outcome not in AGREEING or not worst.passed:  # no other group would fare better

@@ -66,12 +66,14 @@ class WhatIf:
             return Saving(per_step_us=0.0)
         changed = replay(self._program, removed)
         saved_us = max(self._step_us - self._stretch.step_us(changed), 0.0)
-        heir = self._heir(removed, changed)
+        next_wait = self._heir(removed, changed)
         others = (call.label for call in self._program.calls if not call.sync)  # such as cudaFree
         return Saving(
             per_step_us=round(saved_us, 3),
-            moves_to=heir,
-            moves_to_site=None if heir is None else heir not in {FULL_QUEUE, PAGEABLE_COPY, *others},
+            moves_to=next_wait,
+            moves_to_site=None
+            if next_wait is None
+            else next_wait not in {FULL_QUEUE, PAGEABLE_COPY, *others},
             doubt=COLLECTIVES_DOUBT if self._rests_on_collectives(removed, saved_us) else None,
         )
 

@@ -9,8 +9,9 @@ from typing import get_args
 import msgspec
 
 from syncbench import _events as events
-from syncbench._capture import journal, positions
-from syncbench._capture.measurements import Timed, Traced
+from syncbench._capture import journal
+from syncbench._capture.gpu_timing.measurements import Timed, Traced
+from syncbench._capture.loops import positions
 from syncbench._errors import UsageError
 from syncbench._profile.loops import LoopFold
 from syncbench._profile.measured import Measured
@@ -48,7 +49,7 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
     measured = Measured()
     ends_update = steps_that_end_updates(_entries(path, only=(journal.Backward, journal.OptimizerStep)))
     regular = places_that_begin_updates(_entries(path, only=(journal.Forward, journal.OptimizerStep)))
-    loops = LoopFold(_entries(path, only=(positions.LoopMet, positions.Position)))
+    loops = LoopFold(_entries(path, only=(positions.LoopDiscovered, positions.Position)))
     for entry in _entries(path):
         match entry:
             case journal.Refusal():
@@ -70,9 +71,9 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
                 if is_last:
                     fold.add(end := events.StepEnd(basis="update"))
                     window.add(end)
-            case positions.LoopMet() | positions.Position() | positions.LoopLeft():
+            case positions.LoopDiscovered() | positions.Position() | positions.LoopLeft():
                 loops.follow(entry)
-            case positions.Handover() | positions.PassMark():
+            case positions.WorkSubmitted() | positions.PassMark():
                 loops.follow(entry)
             case _:
                 fold.add(entry)

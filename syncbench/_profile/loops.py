@@ -11,16 +11,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from syncbench._capture.positions import (
+from syncbench._capture.loops.positions import (
     CALLS,
-    Doing,
     Entry,
-    Handover,
+    LoopActivity,
+    LoopDiscovered,
     LoopLeft,
-    LoopMet,
     Pass,
     PassMark,
     Position,
+    WorkSubmitted,
 )
 from syncbench._events import Event, Stall, StepBegin, StepEnd, Wait
 from syncbench._record.paces import PaceTally, in_source_order
@@ -30,17 +30,17 @@ from syncbench._session.window import Window
 
 @dataclass
 class _Loop:
-    met: LoopMet
-    does: set[Doing] = field(default_factory=set)
+    met: LoopDiscovered
+    does: set[LoopActivity] = field(default_factory=set)
     """In its own passes, outside any loop in them."""
-    holds: set[Doing] = field(default_factory=set)
+    holds: set[LoopActivity] = field(default_factory=set)
     holds_loops: bool = False
     parent: "_Loop | None" = None
     visits: int = 0
     passes: int = 0
     longest: int = 0
     tallies: defaultdict[object, PaceTally] = field(default_factory=lambda: defaultdict(PaceTally))
-    """By a sync's or a stall's type and key, by the id of a loop that starts in this one, or `Handover`."""
+    """By a sync's or a stall's type and key, by the id of an inner loop, or `WorkSubmitted`."""
 
     @functools.cached_property
     def id(self) -> str:
@@ -106,7 +106,7 @@ class LoopFold:
     """One process's loops."""
 
     def __init__(self, survey: Iterable[object]) -> None:
-        """`survey` is a first reading of the journal's `LoopMet` and `Position` entries."""
+        """`survey` is a first reading of the journal's `LoopDiscovered` and `Position` entries."""
         self.loops: list[_Loop] = []
         self._visits: dict[int, _Visit] = {}
         self._innermost: dict[int, _Visit | None] = {}
@@ -115,7 +115,7 @@ class LoopFold:
         self.windows: dict[str, list[Event]] = {}
         """A few whole passes of some loops, by id."""
         for entry in survey:
-            if isinstance(entry, LoopMet):
+            if isinstance(entry, LoopDiscovered):
                 self.loops.append(_Loop(entry))
             elif isinstance(entry, Position) and entry.passes:
                 *outer, innermost = (self.loops[number] for number, _, _ in entry.passes)
@@ -140,8 +140,8 @@ class LoopFold:
             self._leave(entry)
         elif isinstance(entry, PassMark):
             self._mark(entry)
-        elif isinstance(entry, Handover) and (visit := self._innermost.get(entry.thread)):
-            visit.counts[Handover] += 1
+        elif isinstance(entry, WorkSubmitted) and (visit := self._innermost.get(entry.thread)):
+            visit.counts[WorkSubmitted] += 1
 
     def finish(self) -> None:
         """A process that is killed never leaves its loops."""
@@ -195,9 +195,9 @@ def add_loops(run: Run, folds: Sequence[LoopFold]) -> None:
         known = loops.setdefault(loop.id, loop)
         if known is not loop:
             _extend(known, loop)
-    if not any(loop.met.in_background and loop.tallies.keys() - {Handover} for loop in loops.values()):
+    if not any(loop.met.in_background and loop.tallies.keys() - {WorkSubmitted} for loop in loops.values()):
         for loop in loops.values():
-            loop.tallies.pop(Handover, None)
+            loop.tallies.pop(WorkSubmitted, None)
     # A helper that never syncs, such as a loader's transform, is of no interest.
     records = {
         id: _record(loop)
@@ -210,7 +210,7 @@ def add_loops(run: Run, folds: Sequence[LoopFold]) -> None:
         for key, tally in loops[id].tallies.items():
             if key in sites:
                 sites[key].paces = [*sites[key].paces, tally.pace(record)]
-            elif key is Handover:
+            elif key is WorkSubmitted:
                 record.handovers = tally.pace(record)
             elif isinstance(key, str) and key in records:
                 records[key].starts = tally.pace(record)

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
-from syncbench._capture.measurements import Timed, Traced
+from syncbench._capture.gpu_timing.measurements import Timed, Traced
 from syncbench._errors import UsageError
 from syncbench._options import RunOptions
 from syncbench._record.result import Run, Times

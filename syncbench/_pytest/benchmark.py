@@ -12,12 +12,12 @@ import pytest
 from syncbench._capture import backends
 from syncbench._capture.backends import Backend
 from syncbench._events import Event, StepBegin, StepEnd
+from syncbench._hooks.patches import patched
 from syncbench._model.estimate import add_estimates
 from syncbench._record import environment
 from syncbench._record.fold import Fold
 from syncbench._record.result import Run
 from syncbench._render import origin
-from syncbench._session.patches import patched
 from syncbench._session.session import thread_rules
 from syncbench._timing.abba import CALLS_PER_BLOCK
 

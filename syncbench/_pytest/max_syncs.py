@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from syncbench._capture import backends
-from syncbench._events import EarlyRead, Event, Location, Sync, Wait
+from syncbench._events import Event, Location, RaceEvent, Sync, Wait
+from syncbench._hooks.patches import patched
 from syncbench._pytest.devices import Devices, uses_of
-from syncbench._session.patches import patched
 from syncbench._text.escape import terminal_line
 from syncbench._text.races import sentence
 
@@ -37,12 +37,12 @@ class MaxSyncs:
     @contextmanager
     def _limited(self, item: pytest.Item, limit: int) -> Iterator[None]:
         syncs: list[Sync] = []
-        races: list[EarlyRead] = []
+        races: list[RaceEvent] = []
 
         def keep(event: Event) -> None:
             if isinstance(event, Wait):
                 syncs.append(event.sync)
-            elif isinstance(event, EarlyRead):
+            elif isinstance(event, RaceEvent):
                 races.append(event)
 
         backend = backends.required("max_syncs")
@@ -98,7 +98,7 @@ def _excess(syncs: list[Sync], limit: int, backend: str) -> Iterator[str]:
             yield f"      allowed, so not counted: {sync.allowed}"
 
 
-def _race(race: EarlyRead) -> str:
+def _race(race: RaceEvent) -> str:
     return f"Race: {sentence(race.kind, _place(race.download), _place(race.read))}"
 
 

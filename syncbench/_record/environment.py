@@ -5,7 +5,7 @@ import sys
 from importlib import metadata
 
 from syncbench._record.result import Environment, Run
-from syncbench._session.versions import library_versions
+from syncbench._source.versions import library_versions
 
 
 def current(run: Run) -> Environment:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from syncbench._events import (
     STEP_BASES,
-    EarlyRead,
     Event,
     LoopLines,
     Note,
+    RaceEvent,
     SiteKey,
     Source,
     Stall,
@@ -84,7 +84,7 @@ class _RankFold:
                     self._tallies["marked"].begin()
             case StepEnd():
                 self._tallies[event.basis].end()
-            case EarlyRead():
+            case RaceEvent():
                 race = Race.of(event, 0)
                 self._races.setdefault(race.key, race).count += 1
             case Note():

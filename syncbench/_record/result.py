@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from syncbench._events import EarlyRead, Excerpt, Kind, Location, RaceKind, SiteKey, Source, StepBasis
+from syncbench._events import Excerpt, Kind, Location, RaceEvent, RaceKind, SiteKey, Source, StepBasis
 
 FORMAT = 1
 
@@ -198,7 +198,7 @@ class Check(Record, kw_only=True):
         return self.passed != self.expected
 
 
-def gravest(checks: Sequence[Check]) -> Check | None:
+def worst_check(checks: Sequence[Check]) -> Check | None:
     """The check whose outcome stands for all."""
     order = ("changed", "differ", "not deterministic", "equal up to rounding", "same", "not checked")
     return min(
@@ -222,7 +222,7 @@ class Race(Record, kw_only=True):
     read_caller: Location | None = None
 
     @classmethod
-    def of(cls, race: "EarlyRead | Race", count: int) -> "Race":
+    def of(cls, race: "RaceEvent | Race", count: int) -> "Race":
         return cls(
             download=race.download,
             read=race.read,

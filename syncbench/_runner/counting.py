@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 import torch
 
 from syncbench._capture.backends import Backend
-from syncbench._events import EarlyRead, Event, Note, StepBegin, StepEnd
+from syncbench._events import Event, Note, RaceEvent, StepBegin, StepEnd
 from syncbench._record.fold import Fold
 from syncbench._runner.definition import CaseStep, Definition
 from syncbench._runner.same_outputs import Outputs
@@ -62,7 +62,7 @@ class CountingPass:
     def _hear(self, event: Event) -> None:
         if isinstance(event, StepBegin | StepEnd):
             return  # a case's step is one call, whatever it marks inside
-        if self._stage != "uncounted" or isinstance(event, Note | EarlyRead):
+        if self._stage != "uncounted" or isinstance(event, Note | RaceEvent):
             self._record(event)
 
     def _record(self, event: Event) -> None:

@@ -13,10 +13,10 @@ from typing import Any
 import numpy
 import torch
 
+from syncbench._hooks.patches import patched
 from syncbench._runner.failures import DefinitionError, NoStepError
 from syncbench._runner.files import NO_VARIANTS, CaseFile
 from syncbench._runner.global_settings import settings_restored
-from syncbench._session.patches import patched
 
 DEVICE = "cuda"
 SAME_OUTPUTS = "same_outputs"

@@ -12,7 +12,7 @@ from syncbench._errors import ForbiddenSyncError
 from syncbench._events import Event, Kind, Note, Stall, Sync, Wait
 from syncbench._options import DEFAULT_OPTIONS, RunOptions
 from syncbench._session.blocks import Block, tied_block
-from syncbench._session.sites import Locator, Place
+from syncbench._source.sites import Locator, Place
 
 Listener = Callable[[Event], None]
 

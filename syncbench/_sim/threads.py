@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any
 
-from syncbench._session.thread_hooks import in_each_new_thread, set_hook
+from syncbench._hooks.thread_hooks import in_each_new_thread, set_hook
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.mode import MODE
 from syncbench._sim.private.dispatcher import COMPOSITES, KERNELS

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from syncbench._events import Location
 from syncbench._secrets import redact_source
-from syncbench._session.sites import Place, is_thin_wrapper
+from syncbench._source.sites import Place, is_thin_wrapper
 
 _LONGEST_NAME = 300
 _DEEPEST_STACK = 40

@@ -12,7 +12,7 @@ import syncbench
 from syncbench._advice import ADVICE, topic
 from syncbench._advice.rewrites import HOLDS_FOR
 from syncbench._capture import backends
-from syncbench._events import EarlyRead, Kind
+from syncbench._events import Kind, RaceEvent
 from syncbench._releases import Release, Releases
 from tests.render.records import site
 
@@ -189,4 +189,4 @@ def test_waiting_on_an_event_ends_a_race(waits, races):
         if waits:
             copied.synchronize()
         assert host.sum().item() == 1.5
-    assert sum(isinstance(event, EarlyRead) for event in events) == races
+    assert sum(isinstance(event, RaceEvent) for event in events) == races

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 from syncbench._compare import workspace
 from syncbench._compare.revisions import compare_revisions
-from syncbench._compare.same_files import read_output
 from syncbench._compare.workspace import Job
+from syncbench._hooks.patches import patched
 from syncbench._options import RunOptions
-from syncbench._session.patches import patched
+from syncbench._sandbox.same_files import read_output
 
 REPORTS_ITS_LIBRARY = """
     import json

@@ -11,12 +11,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from syncbench._compare import local_files
-from syncbench._compare.judge import Judge, overall
 from syncbench._compare.workspace import Job, workspace
 from syncbench._errors import UsageError
 from syncbench._options import RunOptions
 from syncbench._record.result import Run
+from syncbench._same_results.judge import Judge, overall
+from syncbench._sandbox import local_files
 from tests.compare.projects import REPORTS_ITS_LIBRARY, Project, assert_saw, compare, library
 
 

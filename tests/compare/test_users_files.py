@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from syncbench._compare import local_files, sandbox
-from syncbench._compare.startup import launcher, writes
 from syncbench._errors import UsageError
+from syncbench._sandbox import local_files, sandbox
+from syncbench._sandbox.startup import launcher, writes
 from tests.compare.projects import compare, library
 
 REPORT = "\nimport json, lib.core\njson.dump(seen, open('seen.json', 'w'))"

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import torch
 
-from syncbench._capture.keeper import Keeper
-from syncbench._compare.checkpoints import read_checkpoints
-from syncbench._compare.gaps import read_kept
-from syncbench._compare.judge import Judge
-from syncbench._compare.workspace import Trial
+from syncbench._capture.tensors.recorder import TensorRecorder
+from syncbench._hooks.patches import patched
 from syncbench._record.result import Loop, Run
-from syncbench._session.patches import patched
+from syncbench._same_results.checkpoints import read_checkpoints
+from syncbench._same_results.gaps import read_kept
+from syncbench._same_results.judge import Judge
+from syncbench._same_results.trial import Trial
 
 
 def trial(program, source="sim", **arguments):
@@ -26,7 +26,7 @@ def trial(program, source="sim", **arguments):
         backward(*args, **kwargs)
 
     with tempfile.TemporaryDirectory() as values, tempfile.TemporaryDirectory() as cwd, chdir(cwd):
-        keeper = Keeper(Path(values), is_timed=False)
+        keeper = TensorRecorder(Path(values), is_timed=False)
         with keeper.installed(), patched(torch.autograd, "backward", counted_backward):
             torch.manual_seed(0)
             program(**arguments)

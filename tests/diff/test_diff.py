@@ -125,9 +125,9 @@ def test_differences_that_can_change_the_figures_are_warned_of():
 
 def test_the_site_that_inherits_the_blocked_time_is_found():
     before = run(site(blocked_us=9_000), site(statement="log(x)", blocked_us=100))
-    assert diff(before, run(site(statement="log(x)", blocked_us=8_800))).heir.site.statement == "log(x)"
-    assert diff(before, run(site(statement="log(x)", blocked_us=900))).heir is None
-    assert diff(before, run(site(statement="log(x)"))).heir is None
+    assert diff(before, run(site(statement="log(x)", blocked_us=8_800))).successor.site.statement == "log(x)"
+    assert diff(before, run(site(statement="log(x)", blocked_us=900))).successor is None
+    assert diff(before, run(site(statement="log(x)"))).successor is None
 
 
 def random_run(rng):

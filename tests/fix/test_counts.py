@@ -45,18 +45,18 @@ def judged(tmp_path):
 
 def test_a_site_that_only_changed_its_line_is_the_same_site(judged):
     counts, proposal = judged(run([site(OTHER + 1, 2)]))
-    assert (counts.fall(proposal), counts.heir([proposal])) == (6, None)
+    assert (counts.fall(proposal), counts.successor([proposal])) == (6, None)
 
 
 def test_a_wait_that_moves_is_found_though_the_total_falls(judged):
     counts, proposal = judged(run([site(OTHER + 1, 3)]))
-    assert counts.heir([proposal]).line == OTHER + 1
+    assert counts.successor([proposal]).line == OTHER + 1
 
 
 @pytest.mark.parametrize(("defers", "fall", "has_heir"), [(True, 5, False), (False, 6, True)])
 def test_only_an_edit_that_puts_off_a_read_may_add_one(judged, defers, fall, has_heir):
     counts, proposal = judged(run([site(OTHER + 1, 2), site(ADDED, 1)]), defers=defers)
-    assert (counts.fall(proposal), bool(counts.heir([proposal]))) == (fall, has_heir)
+    assert (counts.fall(proposal), bool(counts.successor([proposal]))) == (fall, has_heir)
 
 
 @pytest.mark.parametrize(("line", "is_new"), [(OTHER + 1, False), (EDITED + 1, True)])

@@ -10,8 +10,8 @@ from unittest import mock
 
 from syncbench._capture import backends
 from syncbench._capture.journal import Settings
-from syncbench._capture.loop import LoopFinder
 from syncbench._capture.recorder import LimitReached, Recorder
+from syncbench._capture.steps.hooks import StepHooks
 from syncbench._options import RunOptions
 from syncbench._profile.assembly import assemble
 from syncbench._profile.journals import journals_in, read_process
@@ -52,7 +52,7 @@ def profiled(source, file="train.py", **options):
             )
             with (
                 backend.session.listening(recorder.event),
-                LoopFinder(recorder).installed(),
+                StepHooks(recorder).installed(),
                 recorder.loops.installed(),
             ):
                 with suppress(LimitReached):

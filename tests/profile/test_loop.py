@@ -11,8 +11,8 @@ from torch.utils.checkpoint import checkpoint
 import syncbench
 from syncbench._capture import backends
 from syncbench._capture.journal import SETTINGS_VARIABLE, Settings
-from syncbench._capture.loop import LoopFinder
 from syncbench._capture.recorder import LimitReached, Recorder
+from syncbench._capture.steps.hooks import StepHooks
 from syncbench._options import RunOptions
 from syncbench._profile.assembly import assemble
 from syncbench._profile.journals import journals_in, read_process
@@ -29,7 +29,7 @@ def record(tmp_path_factory, monkeypatch):
         with backends.running("sim") as backend:
             recorder = Recorder(settings, backend)
             torch.manual_seed(0)
-            with backend.session.listening(recorder.event), LoopFinder(recorder).installed():
+            with backend.session.listening(recorder.event), StepHooks(recorder).installed():
                 with suppress(LimitReached):
                     program()
                 recorder.finish(None)

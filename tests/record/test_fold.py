@@ -3,7 +3,7 @@ import tracemalloc
 
 import pytest
 
-from syncbench._events import EarlyRead, Location, Note, StepBegin, StepEnd, Sync, Wait
+from syncbench._events import Location, Note, RaceEvent, StepBegin, StepEnd, Sync, Wait
 from syncbench._record.fold import Fold
 from syncbench._record.merge import as_rank, merge_processes, merge_ranks
 
@@ -106,7 +106,7 @@ def test_blocked_time_is_a_total_and_unknown_unless_every_wait_has_one():
 
 
 def test_races_are_counted_and_notes_kept_once():
-    race = EarlyRead(download=Location("a.py", 1, "f"), read=Location("a.py", 2, "f"))
+    race = RaceEvent(download=Location("a.py", 1, "f"), read=Location("a.py", 2, "f"))
     run = fold([race, race, Note(text="eager"), Note(text="eager")])
     assert ([race.count for race in run.races], run.notes) == ([2], ["eager"])
 

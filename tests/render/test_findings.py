@@ -211,7 +211,7 @@ def test_only_times_measured_in_pairs_reach_the_verdict():
     assert "faster" not in timed()
 
 
-@pytest.mark.parametrize(("is_site", "heir"), [(True, "a b.py:3"), (False, "the queue")])
-def test_an_heir_is_code_only_if_it_is_a_site(is_site, heir):
-    saving = Saving(per_step_us=1, moves_to=heir, moves_to_site=is_site)
-    assert (heir in media.markdown_page(result(run(steady(1, saving=saving)))).prose) != is_site
+@pytest.mark.parametrize(("is_site", "successor"), [(True, "a b.py:3"), (False, "the queue")])
+def test_an_heir_is_code_only_if_it_is_a_site(is_site, successor):
+    saving = Saving(per_step_us=1, moves_to=successor, moves_to_site=is_site)
+    assert (successor in media.markdown_page(result(run(steady(1, saving=saving)))).prose) != is_site

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from syncbench._diff.diff import per_step
+from syncbench._model.worth import worth_of_change
 from syncbench._record.result import Site, SourceLoop
-from syncbench._record.worth import worth_of_change
 from syncbench._render import origin
 from syncbench._render.blocks import plain
 from syncbench._render.plots.bars import MOST_GROUPS, Group, add_bars, count_bar, site_name, time_bar

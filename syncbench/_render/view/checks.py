@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from syncbench._record.result import AGREEING, Check, Outcome, Run, gravest
+from syncbench._record.result import AGREEING, Check, Outcome, Run, worst_check
 from syncbench._render.blocks import Block, Code, Column, Line, Paragraph, Row, Strong, joined
 from syncbench._render.view import columns
 from syncbench._text.units import counted, listed
@@ -55,8 +55,8 @@ def clause(runs: Sequence[Run]) -> Line:
 
 
 def _same_results(checks: Sequence[Check]) -> Line:
-    """The gravest outcome of comparing what two programs computed, and what it holds for."""
-    if (worst := gravest(checks)) is None:
+    """The worst_check outcome of comparing what two programs computed, and what it holds for."""
+    if (worst := worst_check(checks)) is None:
         return []
     # Equal bits are equal up to rounding too.
     alike = AGREEING if worst.outcome in AGREEING else (worst.outcome,)

@@ -1,7 +1,7 @@
 """Whether it matters: what a fix would save, in a sentence."""
 
+from syncbench._model.worth import Worth, worth_of_change, worth_of_removing
 from syncbench._record.result import Run
-from syncbench._record.worth import Worth, worth_of_change, worth_of_removing
 from syncbench._render import origin
 from syncbench._render.blocks import Line, prose
 from syncbench._render.subjects import Subject

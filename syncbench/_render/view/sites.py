@@ -199,10 +199,13 @@ def site_caveats(run: Run, site: Site) -> list[Line]:
 
 def saving_caveats(saving: Saving, label: str = "", doubt_said: str | None = None) -> list[Line]:
     lines: list[Line] = []
-    if heir := saving.moves_to:
-        name: Piece = Code(heir) if saving.moves_to_site else heir
+    if successor := saving.moves_to:
+        name: Piece = Code(successor) if saving.moves_to_site else successor
         lines.append(
-            ["if removed, the wait moves to ", "a later sync at the same place" if heir == label else name]
+            [
+                "if removed, the wait moves to ",
+                "a later sync at the same place" if successor == label else name,
+            ]
         )
     if saving.doubt:
         lines.append(

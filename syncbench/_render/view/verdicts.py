@@ -143,16 +143,20 @@ def _time_clause(subject: Subject) -> Line:
 
 def _side_effects(subject: Subject) -> Line:
     change = subject.diff
-    heir = change.heir if change.outcome == "fewer" else None
+    successor = change.successor if change.outcome == "fewer" else None
     if subject.form == "case":  # each variant has code of its own, so its sites are all new
-        return [", but most of the waiting remains, at ", Code(heir.site.label)] if heir else []
+        return [", but most of the waiting remains, at ", Code(successor.site.label)] if successor else []
     if added := change.having("added"):
         text = f", with {counted(len(added), 'site')} added"
     elif change.outcome == "more":
         return []
     else:
         text = f", though {counted(len(change.grown), 'site')} grew" if change.grown else ", with none added"
-    return [text, ", but most of the waiting only moved to ", Code(heir.site.label)] if heir else [text]
+    return (
+        [text, ", but most of the waiting only moved to ", Code(successor.site.label)]
+        if successor
+        else [text]
+    )
 
 
 def _move(change: Diff) -> Line:

@@ -16,7 +16,7 @@ from torch._subclasses import fake_tensor, meta_utils
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils._pytree import tree_leaves
 
-from syncbench._session.patches import patched
+from syncbench._hooks.patches import patched
 from syncbench._sim.compiler.switching import with_simulator
 from syncbench._sim.device.compiled_code import thread
 from syncbench._sim.device.placement import HOST, as_device, placement_of

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
-from syncbench._session import host_clock
+from syncbench._hooks import host_clock
 from syncbench._sim.compiler import higher_order, inductor, user_frames
 from syncbench._sim.device import forward_lines
 from syncbench._sim.device.compiled_code import remember_backward, removes_nothing, thread

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from syncbench._session import host_clock
+from syncbench._hooks import host_clock
 from syncbench._session.session import thread_rules
 from syncbench._sim.device.compiled_code import thread
 from syncbench._sim.mode import MODE

@@ -15,8 +15,7 @@ from torch._dynamo.types import ConvertFrameReturn
 from torch._dynamo.variables import UserDefinedClassVariable, VariableTracker
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
-from syncbench._session.patches import patched
-from syncbench._session.sites import is_thin_wrapper
+from syncbench._hooks.patches import patched
 from syncbench._sim.compiler import backends, fake_cuda, guards
 from syncbench._sim.compiler.switching import simulator_off
 from syncbench._sim.device.compiled_code import thread
@@ -25,6 +24,7 @@ from syncbench._sim.mode import MODE
 from syncbench._sim.private.device_guard import dummy_cuda_guard
 from syncbench._sim.private.internals import editing_modes, modes
 from syncbench._sim.private.patching import Patches
+from syncbench._source.sites import is_thin_wrapper
 
 _SIMULATOR = f"{Path(__file__).parents[1]}{os.sep}"
 _AROUND_TORCH = f"{Path(torch.__file__).parents[1]}{os.sep}"

@@ -7,8 +7,8 @@ from typing import Literal, NoReturn
 import torch
 
 from syncbench._session.session import Session
-from syncbench._session.sites import Place
 from syncbench._sim.device.races import History
+from syncbench._source.sites import Place
 
 _NOT_PERMITTED = "operation not permitted when stream is capturing"
 _CAPTURED_EVENT = "operation not permitted on an event last recorded in a capturing stream"

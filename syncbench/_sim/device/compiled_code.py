@@ -7,9 +7,9 @@ from types import CodeType
 from typing import Any
 
 from syncbench._events import Kind
-from syncbench._session.sites import Locator
 from syncbench._sim.device import forward_lines
 from syncbench._sim.private.internals import running_node
+from syncbench._source.sites import Locator
 
 Removes = Callable[[Kind, str], bool]
 """Whether the compiler's code lacks a wait that an operator has in eager code."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from syncbench._session.sites import RawStack
 from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.placement import HOST, tensors_in
 from syncbench._sim.private.internals import ENGINE_ENTRY, next_node_number, node_number, running_node
+from syncbench._source.sites import RawStack
 
 _KEY = "syncbench"
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from syncbench._session.sites import RawStack
 from syncbench._sim.device.regions import Region
+from syncbench._source.sites import RawStack
 
 _MOST_UPLOADS = 64
 

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from syncbench._events import EarlyRead, RaceKind
+from syncbench._events import RaceEvent, RaceKind
 from syncbench._session.session import Session, rules
-from syncbench._session.sites import RawStack
 from syncbench._sim.device.lent_memory import LentMemory
 from syncbench._sim.device.placement import is_pinned
 from syncbench._sim.device.regions import Region
 from syncbench._sim.device.stream_order import Clock, StreamOrder, next_number
 from syncbench._sim.private.internals import storage_of
+from syncbench._source.sites import RawStack
 
 _MOST_USES = 256
 """Kept for one storage and stream. A loop that walks through a large buffer makes a new one each time."""
@@ -192,7 +192,7 @@ class RaceDetector:
         earlier, later = map(self._session.locator.resolve, (earlier_stack, later_stack))
         if earlier.site and later.site:
             self._session.emit(
-                EarlyRead(
+                RaceEvent(
                     kind=kind,
                     download=earlier.site,
                     read=later.site,

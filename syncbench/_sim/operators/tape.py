@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from syncbench._session import host_clock
+from syncbench._hooks import host_clock
 from syncbench._sim.device import generators, values
 from syncbench._sim.device.call_context import CallContext, thread
 from syncbench._sim.device.capture import Capture

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from syncbench._session.patches import patched, patched_builtin
+from syncbench._hooks.patches import patched, patched_builtin
 
 
 class Patches:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from syncbench._session import host_clock
+from syncbench._hooks import host_clock
 from syncbench._sim.device import values
 from syncbench._sim.device.gpu import gpu, refuse
 from syncbench._sim.device.placement import is_pinned, on_device

@@ -13,7 +13,7 @@ from triton.language.extra import libdevice as any_backend
 from triton.language.extra.cuda import libdevice as cuda
 from triton.runtime import interpreter
 
-from syncbench._session.patches import patched
+from syncbench._hooks.patches import patched
 from syncbench._sim.private.dispatcher import KERNELS
 from syncbench._sim.private.patching import Patches
 

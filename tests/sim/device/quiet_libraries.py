@@ -20,7 +20,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from syncbench._capture import backends
-from syncbench._events import EarlyRead
+from syncbench._events import RaceEvent
 
 
 def layers():
@@ -187,7 +187,7 @@ def report(programs, session, name):
         found = races[title] = set()
 
         def hear(event, found=found):
-            if isinstance(event, EarlyRead):
+            if isinstance(event, RaceEvent):
                 lines = (f"{place.file}:{place.line}" for place in (event.download, event.read))
                 found.add(f"{event.kind}: {' and '.join(lines)}")
 

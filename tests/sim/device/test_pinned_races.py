@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import torch
 
-from syncbench._events import EarlyRead, Note
+from syncbench._events import Note, RaceEvent
 from syncbench._session.session import thread_rules
 from tests.sim.observe import only
 
 
 def kinds(events):
-    return {race.kind for race in only(events, EarlyRead)}
+    return {race.kind for race in only(events, RaceEvent)}
 
 
 def assign(target, index, value):
@@ -97,14 +97,14 @@ def test_reading_an_old_array_during_a_download(events, pinned, name, waits):
     READS[name](array)
     assert kinds(events) == (set() if waits else {"download"})
     assert all(
-        race.read.file == "tests/sim/device/test_pinned_races.py" for race in only(events, EarlyRead)
+        race.read.file == "tests/sim/device/test_pinned_races.py" for race in only(events, RaceEvent)
     ) or (name in ("copy", "pickle"))
 
 
 def test_both_lines_are_named(events, pinned):
     pinned.cuda(non_blocking=True)
     pinned.zero_()
-    (race,) = only(events, EarlyRead)
+    (race,) = only(events, RaceEvent)
     assert (race.download.statement, race.read.statement) == (
         "pinned.cuda(non_blocking=True)",
         "pinned.zero_()",
@@ -116,7 +116,7 @@ def test_an_unseen_write_is_found_by_the_next_upload(events, pinned):
     for step in range(2):
         array[:] = step
         pinned.cuda(non_blocking=True)
-    (race,) = only(events, EarlyRead)
+    (race,) = only(events, RaceEvent)
     assert (race.kind, race.read.statement) == ("array_write", "array = np.asarray(pinned)")
 
 

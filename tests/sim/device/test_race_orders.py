@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import pytest
 import torch
 
-from syncbench._events import EarlyRead
+from syncbench._events import RaceEvent
 
 STREAMS, EVENTS, STATEMENTS = 3, 2, 16
 PARTS = {":4": {0, 1, 2, 3}, "4:": {4, 5, 6, 7}, "2:6": {2, 3, 4, 5}}
@@ -115,7 +115,7 @@ def races_found(program, session):
     with session.listening(lambda event: events.append(event)):
         exec(compile("\n".join(statement.source for statement in program), "<program>", "exec"), names)
         torch.cuda.synchronize()
-    return [event for event in events if isinstance(event, EarlyRead)]
+    return [event for event in events if isinstance(event, RaceEvent)]
 
 
 @pytest.mark.parametrize("seed", range(4))

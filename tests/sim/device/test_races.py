@@ -5,7 +5,7 @@ import pickle
 import pytest
 import torch
 
-from syncbench._events import EarlyRead
+from syncbench._events import RaceEvent
 from tests.sim.observe import only
 
 
@@ -16,7 +16,7 @@ def download():
 def test_a_race_names_both_lines(events):
     host = download()
     host.tolist()
-    (race,) = only(events, EarlyRead)
+    (race,) = only(events, RaceEvent)
     assert "non_blocking=True" in race.download.statement
     assert race.read.statement == "host.tolist()"
 
@@ -47,14 +47,14 @@ NO_READS = {
 @pytest.mark.parametrize("name", [*READS, *NO_READS])
 def test_what_counts_as_a_read(events, name):
     (READS | NO_READS)[name](download())
-    assert bool(only(events, EarlyRead)) == (name in READS)
+    assert bool(only(events, RaceEvent)) == (name in READS)
 
 
 @pytest.mark.parametrize("use", [torch.tensor_split, torch.nn.utils.rnn.pack_padded_sequence])
 def test_lengths_that_an_operator_reads_on_the_host(events, use):
     lengths = torch.ones(2, dtype=torch.long, device="cuda").to("cpu", non_blocking=True)
     use(torch.ones(3, 2, device="cuda"), lengths)
-    assert only(events, EarlyRead)
+    assert only(events, RaceEvent)
 
 
 def through_another_stream(stream, earlier):
@@ -92,7 +92,7 @@ def test_which_waits_end_the_race(events, name):
         host = download()
     (ENOUGH | NOT_ENOUGH)[name](stream, earlier)
     host.sum()
-    assert bool(only(events, EarlyRead)) == (name in NOT_ENOUGH)
+    assert bool(only(events, RaceEvent)) == (name in NOT_ENOUGH)
 
 
 def test_double_buffering_reads_one_half_while_the_other_fills(events):
@@ -102,11 +102,11 @@ def test_double_buffering_reads_one_half_while_the_other_fills(events):
     buffer[1].copy_(x, non_blocking=True)
     arrived.synchronize()
     buffer[0].sum()
-    assert not only(events, EarlyRead)
+    assert not only(events, RaceEvent)
     buffer[1, 3].item()
-    assert only(events, EarlyRead)
+    assert only(events, RaceEvent)
 
 
 def test_a_pageable_target_blocks_and_so_cannot_race(events):
     torch.empty(4).copy_(torch.ones(4, device="cuda"), non_blocking=True).sum()
-    assert not only(events, EarlyRead)
+    assert not only(events, RaceEvent)

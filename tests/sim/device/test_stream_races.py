@@ -4,13 +4,13 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from syncbench._events import EarlyRead
+from syncbench._events import RaceEvent
 from syncbench._sim.device.gpu import gpu
 from tests.sim.observe import only
 
 
 def kinds(events):
-    return {race.kind for race in only(events, EarlyRead)}
+    return {race.kind for race in only(events, RaceEvent)}
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_the_users_line_is_named_beside_a_librarys(events, side, x):
     with torch.cuda.stream(side):
         doubled = x * 2
     layer(doubled)
-    (race,) = only(events, EarlyRead)
+    (race,) = only(events, RaceEvent)
     assert (race.download.statement, race.download_caller) == ("doubled = x * 2", None)
     assert (race.read.file, race.read_caller.statement) == ("torch/nn/modules/linear.py", "layer(doubled)")
 

@@ -10,7 +10,7 @@ from torch.distributed._functional_collectives import all_reduce
 from torch.utils.checkpoint import checkpoint
 
 from syncbench._capture import backends
-from syncbench._events import EarlyRead, Launch, Note, Wait
+from syncbench._events import Launch, Note, RaceEvent, Wait
 from syncbench._options import RunOptions
 from syncbench._sim.device.gpu import CannotSimulateError
 from tests.sim.observe import only
@@ -59,7 +59,7 @@ def test_a_whole_step_equals_eager_bit_for_bit(events, options, half):
         return losses, [value.tolist() for value in model.state_dict().values()]
 
     assert train(True) == train(False)
-    assert not only(events, EarlyRead)
+    assert not only(events, RaceEvent)
 
 
 def test_graphed_callables_equal_eager(events):
@@ -73,7 +73,7 @@ def test_graphed_callables_equal_eager(events):
         return [parameter.tolist() for parameter in model.parameters()]
 
     assert train(torch.cuda.make_graphed_callables(network(), (batches()[0].clone(),))) == train(network())
-    assert not only(events, EarlyRead)
+    assert not only(events, RaceEvent)
 
 
 def test_a_capture_computes_nothing(events):
@@ -112,10 +112,10 @@ def test_pinned_copies_are_replayed_and_can_race(events):
     graph.replay()
     torch.cuda.synchronize()
     assert target.tolist() == [5, 5]
-    assert not only(events, EarlyRead)
+    assert not only(events, RaceEvent)
     graph.replay()
     source.fill_(6)
-    (race,) = only(events, EarlyRead)
+    (race,) = only(events, RaceEvent)
     assert (race.kind, race.download.statement) == ("upload", "graph.replay()")
 
 
@@ -128,7 +128,7 @@ def test_a_replay_races_as_its_operators_would(events, waits):
     if waits:
         torch.cuda.current_stream().wait_stream(side)
     result.sum()
-    assert bool(only(events, EarlyRead)) != waits
+    assert bool(only(events, RaceEvent)) != waits
 
 
 @pytest.mark.parametrize("joins", [False, True])

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from syncbench._events import EarlyRead
+from syncbench._events import RaceEvent
 from tests.sim.observe import kinds, only, syncs
 
 triton = pytest.importorskip("triton")
@@ -222,9 +222,9 @@ def test_a_kernel_on_another_stream_races_with_readers_of_what_it_writes_only(ev
     with torch.cuda.stream(side):
         add_up[(1,)](source, totals, 2, 2)
     source.sum()
-    assert not only(events, EarlyRead)
+    assert not only(events, RaceEvent)
     totals.sum()
-    assert only(events, EarlyRead)
+    assert only(events, RaceEvent)
 
 
 def test_triton_is_as_it_was_after_a_launch():

@@ -1,0 +1,1 @@
+"""Measuring a program's steps on a real GPU."""

@@ -1,0 +1,61 @@
+"""What a journal says of a program's loops. `passes` writes these entries."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from syncbench._events import Location
+
+LoopKind = Literal["loop", "polling", "task", "target", "repeat"]
+"""A loop statement; one that waits for something; a function that a pool or a loader calls again and
+again; the function of a thread or a process; or one that `map`, C code or recursion repeats."""
+CALLS = ("task", "target", "repeat")
+"""The shapes whose pass is a call."""
+LoopActivity = Literal["sync", "model", "step"]
+"""Waiting; calling a module, `backward()` or an optimizer; or ending a step."""
+Pass = tuple[int, int, int]
+"""The numbers of a loop, of one visit to it, and of the pass in that visit. Passes count from 1."""
+
+
+@dataclass(slots=True)
+class LoopDiscovered:
+    """A loop, reached by one call path. Loops are numbered from 0, in the order of these entries."""
+
+    location: Location
+    callers: tuple[Location, ...]
+    shape: LoopKind
+    is_users: bool
+    in_background: bool
+
+
+@dataclass(slots=True)
+class Position:
+    """The passes that a thread is in, outermost first. It holds for the thread's events that follow."""
+
+    thread: int
+    passes: tuple[Pass, ...]
+    doing: LoopActivity
+
+
+@dataclass(slots=True)
+class LoopLeft:
+    visit: int
+    passes: int
+
+
+@dataclass(slots=True)
+class WorkSubmitted:
+    """The user's code started a thread, or gave one something to do."""
+
+    thread: int
+
+
+@dataclass(slots=True)
+class PassMark:
+    """An edge of the few passes of a loop whose launches are recorded."""
+
+    loop: int
+    thread: int
+    edge: Literal["start", "pass", "stop"]
+
+
+Entry = LoopDiscovered | Position | LoopLeft | WorkSubmitted | PassMark

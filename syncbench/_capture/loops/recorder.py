@@ -1,0 +1,103 @@
+"""The part of a process's journal that tells of its loops and threads."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from syncbench._capture.backends import Backend
+from syncbench._capture.journal import Entry
+from syncbench._capture.loops.passes import PassTracker
+from syncbench._capture.loops.step_line import StepAt
+from syncbench._capture.loops.threads import in_one_line, watching_crashes, watching_handovers
+from syncbench._capture.loops.windows import LoopWindows
+from syncbench._events import Event, Launch, Stall, StepEnd, Wait
+from syncbench._hooks.dynamo import unseen_by_dynamo
+
+_HINDERED = (
+    "A debugger or a coverage tool was tracing the program, so its loops could not be followed. "
+    "Only its steps were counted."
+)
+
+
+class LoopRecorder:
+    """It does nothing until it is installed. `switched` is called when `wants_launches` may have changed."""
+
+    def __init__(
+        self, backend: Backend, write: Callable[[Entry], None], switched: Callable[[], None]
+    ) -> None:
+        self.parameter_count = 0
+        self.thread_error: str | None = None
+        """The exception that ended a thread which had synced or run the model."""
+        self._session = session = backend.session
+        self._windows = LoopWindows(write, switched, is_on=backend.name == "sim")
+        step_at = StepAt(session.options.step_at) if session.options.step_at else None
+        self._passes = PassTracker(session.locator, write, self._windows, step_at, self._mark_step)
+        self._is_installed = False
+        for callback in self._passes.callbacks:
+            unseen_by_dynamo(callback)
+
+    @property
+    def wants_launches(self) -> bool:
+        return self._windows.is_open
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(register_module_parameter_registration_hook(self._count_parameter))
+            stack.enter_context(watching_crashes(self._crashed))
+            stack.enter_context(watching_handovers(self._passes.handed_over))
+            stack.enter_context(self._passes.lines.installed())
+            self._is_installed = True
+            stack.callback(setattr, self, "_is_installed", False)
+            yield
+
+    def forked(self) -> None:
+        self.thread_error = None
+        self._windows.switch_off()
+        self._passes.start_afresh()
+        self._passes.lines.pause()  # until its first event, which most workers never have
+
+    def launched(self, launch: Launch) -> None:
+        self._windows.launched(launch)
+
+    def event(self, event: Event) -> None:
+        """Call before the event is written."""
+        if self._is_installed and isinstance(event, Wait | Stall):
+            self._passes.reached("sync", in_backward=event.sync.in_backward)
+        elif self._is_installed and isinstance(event, StepEnd):
+            self._passes.reached("step")
+
+    def work_begins(self) -> None:
+        """An outermost module call, a backward pass or an optimizer's step."""
+        if self._is_installed:
+            self._passes.reached("model")
+            self._passes.pause()
+
+    def work_ended(self) -> None:
+        if self._is_installed and self._passes.thread_has_events:
+            self._passes.resume()
+
+    def stepped(self) -> None:
+        if self._is_installed:
+            self._passes.reached("step")
+            self._passes.resume()
+
+    def finish(self) -> None:
+        self._passes.finish()
+        if self._passes.other_tracer_active:
+            self._session.note(_HINDERED)
+
+    def _mark_step(self) -> None:
+        self._session.emit(StepEnd(basis="marked"))
+
+    def _count_parameter(self, *_: object) -> None:
+        self.parameter_count += 1
+
+    def _crashed(self, error: Exception) -> None:
+        if self._passes.thread_has_events:
+            self.thread_error = self.thread_error or f"{in_one_line(error)}, in a thread"
+        else:
+            self._session.note(
+                f"A thread that had not synced or run the model ended with {type(error).__name__}."
+            )

@@ -1,0 +1,243 @@
+"""Keeping summaries of what a process trained, for `compare` and `fix` to judge.
+
+Reading waits for the device, so it happens before a few early steps, then ever more rarely, and at the end.
+"""
+
+import base64
+import dataclasses
+import functools
+import json
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules import module as module_hooks
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from syncbench._capture.tensors.noise import Gradients
+from syncbench._capture.tensors.reading import sketch_of, summary_of, type_name, unnoticed
+from syncbench._capture.tensors.summaries import EPSILON, FOLDER_VARIABLE, TensorRecord, Update
+from syncbench._capture.tensors.tracked import Holding, TrackedTensors, parameters_of
+from syncbench._hooks.dynamo import skipped_by_dynamo, unseen_by_dynamo
+from syncbench._hooks.patches import patched
+
+_EARLY = 16
+_LAST_TIMED_STEP = 10
+"""On a real GPU the steps up to here, but for the first, are timed. They are left in peace."""
+_MOST_EXTRA_SURVEYS = 64
+"""Some programs make a module in every step."""
+_MOST_IDLE_STEPS = 64
+"""GradScaler skips the first few steps, and a warm-up may start at a learning rate of 0."""
+
+
+@dataclass
+class _Progress:
+    steps: int = 0
+    early_updates: int = 0
+
+
+class TensorRecorder:
+    def __init__(self, folder: Path, *, is_timed: bool) -> None:
+        self._folder = folder
+        self._is_timed = is_timed
+        self._autocast_types: set[str] = set()
+        self.reset()
+
+    @classmethod
+    def if_asked_for(cls, *, is_timed: bool) -> "TensorRecorder | None":
+        folder = os.environ.get(FOLDER_VARIABLE)
+        return cls(Path(folder), is_timed=is_timed) if folder else None
+
+    def reset(self) -> None:
+        """Start afresh, as the child of a fork must."""
+        self._lock = threading.RLock()
+        self._holdings = TrackedTensors(on_death=self._note_death)
+        self._gradients = Gradients()
+        self._made: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+        self._optimizers: weakref.WeakKeyDictionary[Optimizer, _Progress] = weakref.WeakKeyDictionary()
+        self._stepped: dict[int, TensorRecord] = {}
+        """Those that an optimizer has held, by their ids."""
+        self._finished: list[TensorRecord] = []
+        self._has_deaths = self._lacks_starts = False
+        self._trainings = self._extra_surveys = 0
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for register in (
+                module_hooks.register_module_parameter_registration_hook,
+                module_hooks.register_module_buffer_registration_hook,
+                module_hooks.register_module_module_registration_hook,
+            ):
+                stack.enter_context(register(_outside_dynamo(self._note_module)))
+            stack.enter_context(_followed_by(nn.Module, "__setstate__", self._note_module))  # deepcopy
+            stack.enter_context(_followed_by(torch.autocast, "__enter__", self._note_autocast))
+            stack.enter_context(register_optimizer_step_pre_hook(_outside_dynamo(self._before_step)))
+            stack.enter_context(register_optimizer_step_post_hook(_outside_dynamo(self._after_step)))
+            yield
+
+    def _note_module(self, module: nn.Module) -> None:
+        self._made[id(module)] = module
+
+    def _note_autocast(self, autocast: torch.autocast) -> None:
+        if torch.is_autocast_enabled(autocast.device):
+            self._autocast_types.add(type_name(torch.get_autocast_dtype(autocast.device)))
+
+    @unseen_by_dynamo
+    def _note_death(self, _: object) -> None:
+        self._has_deaths = True
+
+    def before_module(self) -> None:
+        """Before an outermost module call."""
+        if self._has_deaths or self._made:
+            self._look(is_due=False, is_training=False)
+
+    def before_training(self) -> None:
+        """Before a backward pass or an optimizer step."""
+        self._trainings += 1
+        is_due = self._is_due(self._trainings)
+        if is_due or self._has_deaths or self._made or self._lacks_starts:
+            self._look(is_due=is_due, is_training=True)
+
+    def _is_due(self, count: int) -> bool:
+        if self._is_timed and any(0 < one.steps <= _LAST_TIMED_STEP for one in self._optimizers.values()):
+            return False
+        return count <= _EARLY or count.bit_count() == 1
+
+    def _look(self, *, is_due: bool, is_training: bool) -> None:
+        if _is_capturing():
+            return
+        with self._lock, unnoticed():
+            if self._has_deaths:
+                self._has_deaths = False
+                self._close(self._holdings.take_dead(), only_if_moved=True)
+            made = list(self._made.values())
+            if not any(module.__dict__.get(part) for module in made for part in ("_parameters", "_buffers")):
+                self._made.clear()
+            if is_due or (self._made and self._extra_surveys < _MOST_EXTRA_SURVEYS):
+                self._extra_surveys += not is_due
+                self._survey()
+            if is_training and self._lacks_starts:
+                self._lacks_starts = False
+                for kept, tensor in self._holdings.tensors():
+                    kept.start = kept.start or sketch_of(tensor)
+
+    def _survey(self) -> None:
+        made = list(self._made.values())
+        self._made.clear()
+        self._holdings.survey(made, list(self._optimizers))
+        self._lacks_starts = True
+
+    def _before_step(self, optimizer: Optimizer) -> None:
+        if optimizer in self._optimizers or _is_capturing():
+            return
+        with self._lock, unnoticed():
+            self._optimizers[optimizer] = _Progress()
+            self._survey()
+            # Anew, since a checkpoint may have been loaded after a trial pass, and that is no training.
+            for kept, tensor in self._held_by(optimizer):
+                if not kept.early:
+                    kept.start = sketch_of(tensor)
+
+    def _after_step(self, optimizer: Optimizer) -> None:
+        if (progress := self._optimizers.get(optimizer)) is None:
+            return
+        progress.steps += 1
+        # The second tells a changed momentum or decay, which the first does not use yet, from rounding.
+        wanted = 1 if self._is_timed else 2
+        is_early = progress.early_updates < wanted and progress.steps <= _MOST_IDLE_STEPS
+        if not (is_early or self._is_due(progress.steps)) or _is_capturing():
+            return
+        with self._lock, unnoticed():
+            held = self._held_by(optimizer)
+            if is_early:
+                sketches = [sketch_of(tensor) for _, tensor in held]
+                if sketches == [kept.early[-1].result if kept.early else kept.start for kept, _ in held]:
+                    return
+                progress.early_updates += 1
+                for (kept, tensor), sketch in zip(held, sketches, strict=True):
+                    if len(kept.early) < wanted:
+                        kept.early.append(Update(sketch_of(tensor.grad), sketch))
+            for kept, tensor in held:
+                if tensor.grad is not None:
+                    self._gradients.add(kept, tensor.grad)
+
+    def _held_by(self, optimizer: Optimizer) -> list[tuple[TensorRecord, torch.Tensor]]:
+        own = set(map(id, parameters_of(optimizer)))
+        held = [(kept, tensor) for kept, tensor in self._holdings.tensors() if id(tensor) in own]
+        self._stepped |= {id(kept): kept for kept, _ in held}
+        return held
+
+    def _close(self, holdings: list[Holding], *, only_if_moved: bool) -> None:
+        """A module that came and went untrained was only a means to an end."""
+        closed = []
+        for kept, tensor in (pair for holding in holdings for pair in holding.tensors()):
+            if kept.start is None and only_if_moved:
+                continue
+            kept.end = summary_of(tensor)
+            # An average may require gradients too, so where there are optimizers, they tell.
+            if kept.role in ("trained", "parameter") and self._stepped:
+                kept.role = "trained" if id(kept) in self._stepped else "parameter"
+            types = {"float32", type_name(tensor.dtype), *self._autocast_types}
+            kept.precision = max(types, key=lambda name: EPSILON.get(name, 0))
+            closed.append(kept)
+        self._gradients.mark(closed)
+        self._finished += [
+            kept for kept in closed if not only_if_moved or (kept.end and kept.end.sketch != kept.start)
+        ]
+
+    def finish(self, rank: int | None, used_device: bool) -> None:
+        if not (used_device or self._trainings):  # a data loader's worker, or a launcher
+            return
+        with self._lock, unnoticed():
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()  # an average may be updated on a stream of its own
+            self._survey()
+            self._close(list(self._holdings), only_if_moved=False)
+        draft = self._folder / f"{os.getpid()}.draft"
+        with draft.open("w", encoding="ascii") as file:
+            for kept in self._finished:
+                if rank:
+                    kept.name, kept.group = (f"{name} on rank {rank}" for name in (kept.name, kept.group))
+                print(json.dumps(dataclasses.asdict(kept), default=_in_base64), file=file)
+        draft.rename(draft.with_suffix(".jsonl"))
+
+
+def _in_base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+def _outside_dynamo(note: Callable[[Any], None]) -> Callable[..., None]:
+    """A hook that passes on its first argument, and leaves no mark on a compiled graph."""
+
+    @unseen_by_dynamo
+    def hook(subject: object, *_: object) -> None:
+        if not torch.compiler.is_compiling():
+            note(subject)
+
+    return hook
+
+
+def _followed_by(owner: type, name: str, note: Callable[[Any], None]) -> AbstractContextManager[None]:
+    original, hook = getattr(owner, name), _outside_dynamo(note)
+
+    @functools.wraps(original)
+    @skipped_by_dynamo
+    def wrapper(self: object, *args: Any) -> Any:
+        returned = original(self, *args)
+        hook(self)
+        return returned
+
+    return patched(owner, name, wrapper)

@@ -1,0 +1,114 @@
+"""What is kept of a tensor so that two runs can be compared: a hash of its bits, and a sketch.
+
+A sketch adds all elements, each with a fixed random sign, into about a thousand sums. The distance between
+two sketches is that between the tensors, give or take 2%, however few of their elements differ.
+Profiled processes write these and `compare` reads them, so the format may change freely.
+"""
+
+import hashlib
+import math
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+FOLDER_VARIABLE = "SYNCBENCH_VALUES"
+"""Where each process leaves its `TensorRecord` tensors, one to a line. Without it nothing is kept."""
+SUMS = 1021
+"""A prime, so that no column of a matrix falls into a single sum."""
+_BLOCK = 256 * SUMS
+_LONGEST_WHOLE_VECTOR = 16_384
+_SIGN_OF_BYTE = bytes([1, 255] * 128)
+
+EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+"""The types that round. All others must be equal."""
+
+Role = Literal["trained", "parameter", "buffer", "copy", "saved", "number"]
+"""A "parameter" is frozen, a "copy" lies outside any module, and a "number" in a file is no tensor."""
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    dtype: str
+    shape: tuple[int, ...]
+    digest: str
+    sketch: bytes
+    """Doubles: the sums, or the elements themselves if the tensor `is_kept_whole`."""
+    not_finite: tuple[int, int, int] = (0, 0, 0)
+    """How many elements are NaN, infinity and minus infinity. They count as 0 in the sketch."""
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """Two sketches."""
+
+    gradient: bytes | None
+    result: bytes | None
+
+
+@dataclass(slots=True)
+class TensorRecord:
+    name: str
+    group: str
+    """The model, the collection or the file that it belongs to."""
+    role: Role
+    end: Summary | None = None
+    """None if it could not be read."""
+    start: bytes | None = None
+    """Its sketch when training began."""
+    is_snapshot: bool = False
+    """It did not move itself. Its `start` is that of the tensor that it was copied from."""
+    early: list[Update] = field(default_factory=list)
+    """The first updates that moved anything."""
+    noisy: bytes = b""
+    """A flag for each number of the sketch, set where the gradient was never more than rounding error."""
+    precision: str = "float32"
+    """The coarsest type that it was stored in, or that autocast computed in."""
+
+
+def is_kept_whole(shape: Sequence[int]) -> bool:
+    """Parts of a bias can need judging apart from the rest, so vectors are kept longer."""
+    return math.prod(shape) <= (_LONGEST_WHOLE_VECTOR if len(shape) == 1 else SUMS)
+
+
+Block = tuple[Any, Any]
+"""Some consecutive elements: a buffer of their bits, and an array of their values as doubles."""
+
+
+class Summariser:
+    """It uses only what the arrays of torch and of NumPy have in common, so both give the same sketch."""
+
+    def __init__(self, signed_bytes: Callable[[bytearray], Any]) -> None:
+        self._signed_bytes = signed_bytes
+        self._element_signs = self._signs("elements", _BLOCK)
+
+    def summary(self, dtype: str, shape: Sequence[int], read: Callable[[slice], Block]) -> Summary:
+        """`read` gives a stretch of the flattened tensor. Only one is in memory at a time."""
+        digest = hashlib.sha256(dtype.encode())
+        not_finite = [0, 0, 0]
+        sketch = None
+        for number, begin in enumerate(range(0, math.prod(shape), _BLOCK)):
+            bits, values = read(slice(begin, begin + _BLOCK))
+            digest.update(bits)
+            if not math.isfinite(values.sum()):
+                values = values * 1  # doubles may be the program's own memory
+                for kind, found in enumerate((values != values, values == math.inf, values == -math.inf)):
+                    not_finite[kind] += int(found.sum())
+                    values[found] = 0
+            if not is_kept_whole(shape):
+                values = self._sums(values) * self._signs(f"block {number}", SUMS)
+            sketch = values if sketch is None else sketch + values
+        numbers = array("d", [] if sketch is None else sketch.tolist())
+        nans, above, below = not_finite
+        return Summary(dtype, tuple(shape), digest.hexdigest(), numbers.tobytes(), (nans, above, below))
+
+    def _sums(self, values: Any) -> Any:
+        signed = values * self._element_signs[: len(values)]
+        rows, rest = divmod(len(values), SUMS)
+        sums = signed[: rows * SUMS].reshape(rows, SUMS).sum(0)
+        sums[:rest] += signed[rows * SUMS :]
+        return sums
+
+    def _signs(self, seed: str, count: int) -> Any:
+        random = hashlib.shake_128(seed.encode()).digest(count)
+        return self._signed_bytes(bytearray(random.translate(_SIGN_OF_BYTE)))

@@ -1,0 +1,1 @@
+"""Judging whether two runs of a program gave the same results."""

@@ -1,0 +1,211 @@
+"""Pairing the tensors of two runs, and measuring how far each pair is apart."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from syncbench._capture.tensors.summaries import EPSILON, Summary, TensorRecord
+from syncbench._errors import UsageError
+
+_SKETCH_ERROR = 1e-14
+"""Of a tensor's size. torch and NumPy add in different orders."""
+
+
+def read_kept(folder: Path) -> list[TensorRecord]:
+    """What the processes of one run left there."""
+    if any(folder.glob("*.draft")):
+        raise UsageError(f"{folder}: the program could not write there; set TMPDIR to a folder with room")
+    decoder = msgspec.json.Decoder(TensorRecord)
+    live = [one for path in sorted(folder.glob("*.jsonl")) for one in decoder.decode_lines(path.read_bytes())]
+    still = [kept for kept in live if kept.role != "trained" and not has_moved(kept)]
+    trace_snapshots(still, [kept for kept in live if has_moved(kept)])
+    return live
+
+
+def trace_snapshots(tensors: Sequence[TensorRecord], originals: Sequence[TensorRecord]) -> None:
+    """Find those that are copies of one of `originals`, at its end or on its way there."""
+    by_shape: defaultdict[tuple[int, ...], list[tuple[TensorRecord, Summary]]] = defaultdict(list)
+    for kept in originals:
+        if kept.end and kept.start:
+            by_shape[kept.end.shape].append((kept, kept.end))
+    for kept in tensors:
+        if kept.end and (alike := by_shape[kept.end.shape]):
+            gaps = [distance(kept.end.sketch, end.sketch) for _, end in alike]
+            nearest, end = alike[gaps.index(min(gaps))]
+            if end.digest == kept.end.digest or min(gaps) <= 2 * distance(nearest.start, end.sketch):
+                kept.start, kept.is_snapshot = nearest.start, True
+
+
+def numbers(sketch: bytes) -> NDArray[np.float64]:
+    return np.frombuffer(sketch, np.float64)
+
+
+def length(values: NDArray[np.float64]) -> float:
+    return float(np.linalg.norm(values))
+
+
+def distance(one: bytes | None, other: bytes | None) -> float:
+    if one is None or other is None or len(one) != len(other):
+        return math.inf
+    return length(numbers(one) - numbers(other))
+
+
+def has_moved(kept: TensorRecord) -> bool:
+    if kept.end is None or kept.start is None:
+        return False
+    return distance(kept.start, kept.end.sketch) > _SKETCH_ERROR * length(numbers(kept.end.sketch))
+
+
+def shape_of(summary: Summary) -> tuple[int, ...]:
+    """A number, and a tensor that holds one, are alike."""
+    return () if math.prod(summary.shape) == 1 else summary.shape
+
+
+@dataclass(frozen=True, eq=False)
+class Gap:
+    """One tensor at the end of two runs. Lengths are Euclidean, and leave out the noisy elements."""
+
+    before: TensorRecord
+    after: TensorRecord
+    old: Summary
+    new: Summary
+
+    @property
+    def is_equal(self) -> bool:
+        return self.old.digest == self.new.digest and shape_of(self.old) == shape_of(self.new)
+
+    @functools.cached_property
+    def mismatch(self) -> str | None:
+        """A difference that has no size."""
+        if shape_of(self.old) != shape_of(self.new):
+            return f"went from shape {list(self.old.shape)} to {list(self.new.shape)}"
+        if self.old.not_finite != self.new.not_finite:
+            before, after = sum(self.old.not_finite), sum(self.new.not_finite)
+            return f"went from {before:,} to {after:,} NaN or infinite values"
+        if not (self.is_equal or self.epsilon) and self.old.dtype == self.new.dtype and not self.distance:
+            return "differs"  # in integers too large for a double to tell apart
+        return None
+
+    @property
+    def epsilon(self) -> float:
+        """0 if the type does not round."""
+        if "number" in (self.before.role, self.after.role):
+            return max(EPSILON["float32"], *(EPSILON.get(side.dtype, 0.0) for side in (self.old, self.new)))
+        return max(EPSILON.get(side.dtype, 0.0) for side in (self.old, self.new))
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.old.shape)
+
+    @functools.cached_property
+    def size(self) -> float:
+        return length(numbers(self.old.sketch))
+
+    @functools.cached_property
+    def distance(self) -> float:
+        return self.between(self.old.sketch, self.new.sketch)
+
+    @functools.cached_property
+    def moved(self) -> float:
+        """How far training moved it in the first run."""
+        return self.between(self.before.start, self.old.sketch) if has_moved(self.before) else 0.0
+
+    @property
+    def moved_after(self) -> float:
+        return self.between(self.after.start, self.new.sketch) if has_moved(self.after) else 0.0
+
+    @property
+    def noise(self) -> float:
+        """The distance in the noisy elements, as a root mean square over the whole tensor."""
+        if self.mismatch or not self._noisy.any():
+            return 0.0
+        apart = numbers(self.old.sketch) - numbers(self.new.sketch)
+        return length(apart[self._noisy]) / math.sqrt(self.elements)
+
+    def between(self, one: bytes | None, other: bytes | None) -> float:
+        if one is None or other is None or not len(one) == len(other) == len(self.old.sketch):
+            return math.inf
+        return length((numbers(one) - numbers(other))[~self._noisy])
+
+    @functools.cached_property
+    def _noisy(self) -> NDArray[np.bool_]:
+        count = len(self.old.sketch) // 8
+        if not len(self.before.noisy) == len(self.after.noisy) == count:
+            return np.zeros(count, bool)
+        both: NDArray[np.bool_] = np.frombuffer(self.before.noisy, bool) & np.frombuffer(
+            self.after.noisy, bool
+        )
+        return both
+
+
+@dataclass(frozen=True)
+class Pairing:
+    gaps: list[Gap]
+    lost: list[TensorRecord]
+    added: list[TensorRecord]
+    unread: list[TensorRecord]
+    plain_numbers: list[Gap]
+    """A checkpoint's settings and times are no results. A number counts where a fix made it a tensor."""
+
+
+_Read = tuple[TensorRecord, Summary]
+
+
+def paired(before: Sequence[TensorRecord], after: Sequence[TensorRecord]) -> Pairing:
+    """By name. What is left was renamed or wrapped, and goes to the nearest tensor of its shape."""
+    unread = [kept for kept in (*before, *after) if kept.end is None]
+    names = {kept.name for kept in unread}
+    old, new = ([(k, k.end) for k in side if k.end and k.name not in names] for side in (before, after))
+    gaps: list[Gap] = []
+
+    def pair_by(
+        key: Callable[[TensorRecord, Summary], Hashable], wanted: Callable[[TensorRecord], bool]
+    ) -> None:
+        candidates: defaultdict[Hashable, list[_Read]] = defaultdict(list)
+        for other in new:
+            candidates[key(*other)].append(other)
+        for kept, summary in old:
+            others = candidates[key(kept, summary)] if wanted(kept) else []
+            if others:
+                apart = [_apart((kept, summary), other) for other in others]
+                other = others.pop(apart.index(min(apart)))
+                gaps.append(Gap(kept, other[0], summary, other[1]))
+                used.update((id(kept), id(other[0])))
+        for side in (old, new):
+            side[:] = [one for one in side if id(one[0]) not in used]
+
+    used: set[int] = set()
+    pair_by(lambda kept, summary: (kept.name, summary.digest), lambda _: True)
+    pair_by(lambda kept, _: kept.name, lambda _: True)
+    old, new = ([one for one in side if one[0].role != "number"] for side in (old, new))
+    pair_by(lambda _, summary: (summary.shape, summary.digest), lambda _: True)
+    # Two constants that merely share a shape have nothing to do with each other.
+    pair_by(lambda kept, summary: (summary.shape, _is_result(kept)), _is_result)
+    plain = [gap for gap in gaps if gap.before.role == gap.after.role == "number"]
+    gaps = [gap for gap in gaps if not gap.before.role == gap.after.role == "number"]
+    return Pairing(gaps, [kept for kept, _ in old], [kept for kept, _ in new], unread, plain)
+
+
+def _is_result(kept: TensorRecord) -> bool:
+    return kept.role in ("trained", "saved") or has_moved(kept)
+
+
+def _apart(one: _Read, other: _Read) -> float:
+    starts = distance(one[0].start, other[0].start)
+    return distance(one[1].sketch, other[1].sketch) + (starts if starts < math.inf else 0.0)
+
+
+def pooled(lengths: Iterable[float]) -> float:
+    """The length of several tensors taken as one."""
+    return math.hypot(*lengths)
+
+
+def share(part: float, whole: float) -> float:
+    return part / whole if whole else math.inf if part else 0.0

@@ -1,0 +1,1 @@
+"""Running a command so that it changes none of the user's files."""

@@ -1,0 +1,1 @@
+"""What the simulator adds when it runs a whole program, and not a block of one."""

@@ -1,0 +1,1 @@
+"""`--shapes-only`: running a large model without its arithmetic."""
