@@ -52,7 +52,7 @@ def train(model_name: str, precision: str, updates: int, change: str = "") -> Tr
                 optimizer.step()
             keeper.finish(rank=None, used_device=True)
         run = Run(name=model_name, variant=change, source="sim", steps=updates, sites=[], checks=[])
-        run.loop = Loop(updates=updates)
+        run.training = Loop(updates=updates)
         return Trial(run, live=read_kept(Path(folder)))
 
 

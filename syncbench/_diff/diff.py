@@ -126,7 +126,7 @@ def diff(before: Run, after: Run) -> Diff:
     by_step = by_update or (have_steps and before.steps != after.steps)
 
     def tally(run: Run, sites: list[Site]) -> Tally:
-        return Tally(run, tuple(sites), run.steps / run.loop.updates if by_update and run.loop else 1)
+        return Tally(run, tuple(sites), run.steps / run.training.updates if by_update and run.training else 1)
 
     loop_pairs = _paired_loops(before, after)
     pairs = _paired_sites(before, after, loop_pairs)
@@ -194,9 +194,9 @@ def _direction(before: float, after: float) -> int:
 
 def _accumulation(run: Run) -> float | None:
     """Micro-batches per update."""
-    if run.loop is None or not run.loop.updates:
+    if run.training is None or not run.training.updates:
         return None
-    return (run.loop.micro_batches - run.loop.leftover_micro_batches) / run.loop.updates
+    return (run.training.micro_batches - run.training.leftover_micro_batches) / run.training.updates
 
 
 def _accumulate_differently(before: Run, after: Run) -> bool:

@@ -75,7 +75,7 @@ def failure(ending: Ending, processes: list[Process], hide: Callable[[str], str]
 
 def _is_essential(process: Process) -> bool:
     """Programs routinely kill their helpers, such as the workers of a pool."""
-    return process.status.is_rank or not process.status.is_child or process.run.loop is not None
+    return process.status.is_rank or not process.status.is_child or process.run.training is not None
 
 
 def _name(process: Process) -> str:
@@ -100,10 +100,10 @@ def _run_of_rank(processes: list[Process], options: RunOptions) -> Run:
         run, windows, lambda steps, events: add_estimates(steps, events, options.gpu, kernel_scale=scale)
     )
     busiest.measured.add_to(run, options, busiest.status.rank)
-    loops = [process.run.loop for process in processes if process.run.loop]
+    loops = [process.run.training for process in processes if process.run.training]
     if len(loops) > 1:
         skipped = [loop.skipped_updates for loop in loops if loop.skipped_updates is not None]
-        run.loop = replace(
+        run.training = replace(
             loops[0],
             micro_batches=sum(loop.micro_batches for loop in loops),
             updates=sum(loop.updates for loop in loops),
@@ -126,7 +126,7 @@ def _environment(processes: list[Process], options: RunOptions) -> Environment:
 
 
 def _digest(processes: list[Process]) -> str | None:
-    trainers = [process for process in processes if process.run.loop and process.run.loop.updates]
+    trainers = [process for process in processes if process.run.training and process.run.training.updates]
     # Sorted, since processes that run side by side start in any order.
     digests = sorted(filter(None, (process.status.parameters_digest for process in trainers)))
     if not digests or len(digests) < len(trainers):

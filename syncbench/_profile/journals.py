@@ -82,7 +82,7 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
     if status is None:
         return None
     run = fold.run(name=name, variant=variant, source=status.source, loops=status.loops)
-    run.loop = loop.finish(status.skipped_on_device)
+    run.training = loop.finish(status.skipped_on_device)
     run.parameter_count = status.parameter_count
     run.used_device = status.used_device or bool(run.sites)
     if loop.steps > loop.counts.updates:

@@ -389,7 +389,7 @@ class Run(Record, kw_only=True):
     sites: list[Site]
     checks: list[Check]
     step_basis: StepBasis | None = None
-    loop: Loop | None = None
+    training: Loop | None = msgspec.field(default=None, name="loop")
     loops: list[SourceLoop] = []
     """In source order. Only a profiled program has any."""
     parameter_count: int = 0

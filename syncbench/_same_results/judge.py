@@ -43,7 +43,9 @@ class Judge:
         if before.run.shapes_only or after.run.shapes_only:
             return [not_checked(name, _NO_VALUES) for name in (PARAMETERS, *before.outputs)]
         live = paired(before.live, after.live)
-        rounding = Rounding(live.gaps, before.run.loop.updates if before.run.loop else 0, self._tolerance)
+        rounding = Rounding(
+            live.gaps, before.run.training.updates if before.run.training else 0, self._tolerance
+        )
         parameters = TensorCheck(PARAMETERS, before.live, live, rounding)
         checks = [parameters.verdict(lambda: self._second.live if self._second else None, self._remedy)]
         if any(kept.role == "saved" for kept in (*before.saved, *after.saved)):
@@ -60,7 +62,7 @@ class Judge:
 
     def _for_want_of_training(self, checks: list[Check], rounding: Rounding) -> list[Check]:
         """Weights that nothing moved are equal whatever the change did. Saved outputs still count."""
-        loop = self._before.run.loop
+        loop = self._before.run.training
         if not loop:
             reason = "the program trains nothing"
             reason += "" if self._before.outputs else ", so name a file of its outputs with --same"
@@ -101,7 +103,7 @@ def overall(checks: Sequence[Check]) -> Outcome:
 
 
 def _skipped_all(run: Run) -> bool:
-    return run.loop is not None and run.loop.skipped_updates == run.loop.updates > 0
+    return run.training is not None and run.training.skipped_updates == run.training.updates > 0
 
 
 def saved_parameters_check(before: Run, after: Run) -> Check | None:

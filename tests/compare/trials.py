@@ -35,7 +35,7 @@ def trial(program, source="sim", **arguments):
         saved = read_checkpoints({str(path): path for path in Path().rglob("*.*")}, live)
     updates = next(count)
     run = Run(name="program", variant="side", source=source, steps=updates, sites=[], checks=[])
-    run.loop = Loop(updates=updates) if updates else None
+    run.training = Loop(updates=updates) if updates else None
     return Trial(run, live=live, saved=saved)
 
 

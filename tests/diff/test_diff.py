@@ -108,7 +108,7 @@ def test_sides_that_accumulate_differently_are_compared_per_update(basis):
     def side(updates):
         steps = updates if basis == "update" else 16
         loop = Loop(micro_batches=16, updates=updates)
-        return run(steady(16 // steps, steps=steps), steps=steps, step_basis=basis, loop=loop)
+        return run(steady(16 // steps, steps=steps), steps=steps, step_basis=basis, training=loop)
 
     change = diff(side(16), side(4))
     assert (change.before.count, change.after.count) == (16, 16)

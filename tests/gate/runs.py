@@ -31,7 +31,7 @@ def run_of(step, steps=12, *, setup=(), teardown=(), ranks=1, basis="update", li
             fold.add(event)
     environment = Environment(torch="2.13.0+cpu", python="3.11.7", libraries=libraries or {})
     run = fold.run(name="train", variant="default", source="sim")
-    return msgspec.structs.replace(run, environment=environment, loop=Loop(updates=steps), **fields)
+    return msgspec.structs.replace(run, environment=environment, training=Loop(updates=steps), **fields)
 
 
 def every(period, *syncs, besides=()):

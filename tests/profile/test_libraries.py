@@ -73,7 +73,7 @@ def by_line(run):
 @pytest.mark.extended
 def test_trainer(tmp_path):
     run = simulated("trainer", tmp_path)
-    assert (run.syncs, run.loop.micro_batches, run.loop.updates) == (70, 8, 4)
+    assert (run.syncs, run.training.micro_batches, run.training.updates) == (70, 8, 4)
     (nan_filter,) = [site for site in run.sites if "logging_nan_inf_filter" in site.statement]
     assert (nan_filter.file, nan_filter.count, nan_filter.per_step) == ("transformers/trainer.py", 16, 4)
     assert nan_filter.caller.statement.endswith(".train()")
@@ -83,7 +83,7 @@ def test_trainer(tmp_path):
 @pytest.mark.extended
 def test_accelerate_launch_with_fp16_and_diffusers(tmp_path):
     run = simulated("diffusion_ema", tmp_path)
-    assert (run.loop.micro_batches, run.loop.updates) == (8, 4)
+    assert (run.training.micro_batches, run.training.updates) == (8, 4)
     per_update = {
         site.function: site.per_step
         for site in run.sites
@@ -95,7 +95,7 @@ def test_accelerate_launch_with_fp16_and_diffusers(tmp_path):
 @pytest.mark.extended
 def test_lightning(tmp_path):
     run = profile([sys.executable, "-c", LIGHTNING], RunOptions(backend="sim"), cwd=tmp_path)
-    assert (run.failure, run.loop.micro_batches, run.loop.updates) == (None, 10, 5)
+    assert (run.failure, run.training.micro_batches, run.training.updates) == (None, 10, 5)
     steady = {site.file for site in run.sites if site.per_step}
     assert "torch/amp/grad_scaler.py" in steady
     assert any(file.startswith("lightning/") for file in steady)

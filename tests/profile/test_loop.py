@@ -66,7 +66,11 @@ def test_micro_batches_updates_and_phases_are_told_apart(record):
         model[0].weight.tolist()
 
     run = record(program)
-    assert (run.loop.micro_batches, run.loop.updates, run.loop.leftover_micro_batches) == (13, 6, 1)
+    assert (run.training.micro_batches, run.training.updates, run.training.leftover_micro_batches) == (
+        13,
+        6,
+        1,
+    )
     assert (run.steps, run.step_basis, run.syncs_per_step) == (6, "update", 2)
     assert site(run, "inputs =").phases == {"first": 2, "steady": 10, "teardown": 1}
     assert site(run, "item").periodic_steps == [3, 6]
@@ -138,7 +142,7 @@ def test_skipped_updates_are_tallied_without_a_sync(record, monkeypatch, fused, 
             scaler.update()
 
     run = record(program)
-    assert (run.loop.updates, run.loop.skipped_updates) == (5, 2)
+    assert (run.training.updates, run.training.skipped_updates) == (5, 2)
     assert sum(site.count for site in run.sites if "setup" not in site.phases) == 5 * syncs_per_update
 
 
@@ -152,7 +156,7 @@ def test_optimizers_that_take_turns_share_an_update(record):
             loss_of(model).item()
 
     run = record(program, max_updates=4)
-    assert (run.loop.micro_batches, run.loop.updates) == (8, 4)
+    assert (run.training.micro_batches, run.training.updates) == (8, 4)
 
 
 def test_optimizers_that_follow_each_other_do_not(record):
@@ -163,7 +167,7 @@ def test_optimizers_that_follow_each_other_do_not(record):
                 loss_of(model).backward()
                 optimizer.step()
 
-    assert record(program).loop.updates == 7
+    assert record(program).training.updates == 7
 
 
 def test_nested_steps_and_nested_backward_calls_count_once(record):
@@ -180,7 +184,7 @@ def test_nested_steps_and_nested_backward_calls_count_once(record):
             optimizer.step()
 
     run = record(program)
-    assert (run.loop.micro_batches, run.loop.updates) == (3, 3)
+    assert (run.training.micro_batches, run.training.updates) == (3, 3)
 
 
 def test_without_an_optimizer_a_step_is_an_outermost_module_call(record):
@@ -190,7 +194,7 @@ def test_without_an_optimizer_a_step_is_an_outermost_module_call(record):
             loss_of(model).item()
 
     run = record(program, max_updates=5)
-    assert (run.steps, run.step_basis, run.syncs_per_step, run.loop) == (5, "module", 1, None)
+    assert (run.steps, run.step_basis, run.syncs_per_step, run.training) == (5, "module", 1, None)
     assert site(run, "item").phases == {"first": 1, "steady": 4}
 
 
@@ -205,7 +209,7 @@ def test_marks_override_updates(record):
             syncbench.step()
 
     run = record(program, max_updates=3)
-    assert (run.steps, run.step_basis, run.syncs_per_step, run.loop.updates) == (3, "marked", 2, 6)
+    assert (run.steps, run.step_basis, run.syncs_per_step, run.training.updates) == (3, "marked", 2, 6)
 
 
 def test_the_digest_follows_the_parameters(record):

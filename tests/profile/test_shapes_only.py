@@ -149,7 +149,7 @@ def test_transformers_saves_loads_generates_and_trains_and_leaves_no_checkpoint(
         (tmp_path / "saved" / name).write_text('{"the user\'s": "own"}')
     before = contents(tmp_path / "saved")
     run, _ = profiled(tmp_path, LLAMA, "--shapes-only", "--step-ms", "2500")
-    assert run.loop.updates == 3
+    assert run.training.updates == 3
     assert run.times.gpu_busy_us / run.steps == pytest.approx(2_500_000, rel=0.01)
     assert {name: data for name, data in contents(tmp_path / "saved").items() if name in before} == before
     assert not (tmp_path / "runs").exists()

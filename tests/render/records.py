@@ -128,7 +128,7 @@ def trainer_sites():
 
 def trainer_run(sites, **fields):
     loop = Loop(micro_batches=16, updates=8, skipped_updates=1)
-    known = {"steps": 8, "step_basis": "update", "loop": loop, "environment": SIMULATED}
+    known = {"steps": 8, "step_basis": "update", "training": loop, "environment": SIMULATED}
     return run(*sites, command=["python", "train.py"], **known | fields)
 
 

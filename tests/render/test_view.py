@@ -211,7 +211,7 @@ def test_the_rank_that_differs_is_named():
 
 def test_micro_batches_that_reached_no_update_and_a_failure_are_warned_of():
     loop = Loop(micro_batches=7, updates=2, leftover_micro_batches=1)
-    shown = media.printed(result(run(loop=loop, partial=True, failure="it was killed")))
+    shown = media.printed(result(run(training=loop, partial=True, failure="it was killed")))
     assert "Warning: 1 micro-batch never reached an update." in shown
     assert "Partial result: it was killed." in shown
 
@@ -226,7 +226,7 @@ def test_a_comparison_accounts_for_every_sync():
 def test_sides_that_accumulate_differently_are_shown_per_update():
     def side(updates, variant):
         loop = Loop(micro_batches=16, updates=updates)
-        return run(steady(1, steps=16), steps=16, step_basis="marked", loop=loop, variant=variant)
+        return run(steady(1, steps=16), steps=16, step_basis="marked", training=loop, variant=variant)
 
     shown = result(side(16, "before"), side(4, "after"))
     assert verdict(shown).startswith("Syncs per update rise from 1 to 4")

@@ -116,7 +116,10 @@ def _warnings(run: Run) -> Iterator[tuple[Strong, str]]:
         yield Strong("Partial result", "bad"), f"{cause}. The figures cover only what ran."
     if not run.used_device and run.source != "trace":  # the reader of traces says what to record
         yield warning, 'it never used the device, so it could not sync. Does it move its work to "cuda"?'
-    if run.loop and run.loop.leftover_micro_batches:
-        leftover = f"{counted(run.loop.leftover_micro_batches, 'micro-batch')} never reached an update"
+    if run.training and run.training.leftover_micro_batches:
+        leftover = f"{counted(run.training.leftover_micro_batches, 'micro-batch')} never reached an update"
         remedy = ". Step the optimizer on the last, incomplete group, or its gradients are lost."
-        yield warning, leftover + (remedy if run.loop.updates else ", since no torch optimizer took a step.")
+        yield (
+            warning,
+            leftover + (remedy if run.training.updates else ", since no torch optimizer took a step."),
+        )

@@ -49,9 +49,9 @@ def _summary_table(subject: Subject) -> Table:
     change, step, runs = subject.diff, subject.step, subject.runs
     sides = change.before, change.after
     other_loops = loops.changes(subject)[:_MOST_LOOPS]
-    lengths = [run.loop or Loop() for run in runs]
+    lengths = [run.training or Loop() for run in runs]
     times = [run.times or Times() for run in runs]
-    steps_are_updates = step == "update" and all(run.loop for run in runs)
+    steps_are_updates = step == "update" and all(run.training for run in runs)
     counts = _rows(
         number,
         (f"syncs per {step}", [side.per_step for side in sides]),

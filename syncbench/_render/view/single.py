@@ -17,7 +17,7 @@ def summary(subject: Subject) -> list[Block]:
     """The few lines that go on from the verdict."""
     [run], step = subject.runs, subject.step
     ran, times = joined(" ", [_length(run, step), _phases(run, step)]), _times(run, step)
-    is_odd = run.step_basis == "module" or (run.loop and run.loop.skipped_updates)
+    is_odd = run.step_basis == "module" or (run.training and run.training.skipped_updates)
     is_modelled = run.source == "sim"
     lines = [
         line
@@ -38,8 +38,8 @@ def blocks(subject: Subject) -> list[Block]:
 
 
 def _length(run: Run, step: str) -> Line:
-    parts = [counted(run.steps, step)] if has_steps(run) and not (run.loop and step == "update") else []
-    if (loop := run.loop) and (loop.updates or loop.micro_batches):
+    parts = [counted(run.steps, step)] if has_steps(run) and not (run.training and step == "update") else []
+    if (loop := run.training) and (loop.updates or loop.micro_batches):
         skipped = "" if loop.skipped_updates is None else f" ({number(loop.skipped_updates)} skipped)"
         parts += [counted(loop.micro_batches, "micro-batch"), counted(loop.updates, "update") + skipped]
     if not parts:

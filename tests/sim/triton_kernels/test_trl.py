@@ -34,7 +34,7 @@ def test_the_fused_log_probabilities_and_their_gradients_are_torchs(sim):
 def test_a_trainer_runs_with_its_defaults(trainer, tmp_path):
     command = [sys.executable, str(EXAMS / "programs" / "trl_lora.py"), trainer]
     run = profile(command, RunOptions(backend="sim"), cwd=tmp_path)
-    assert (run.failure, run.loop.updates) == (None, 3)
+    assert (run.failure, run.training.updates) == (None, 3)
     assert any(site.file.startswith("trl/") and site.per_step for site in run.sites)
     assert not [site for site in run.sites if site.file.startswith("triton/")]
     assert math.isfinite(float((tmp_path / "loss.txt").read_text()))
