@@ -3,7 +3,7 @@
     python benchmarks/fit_kernels.py TIMINGS TRACES [--write]
 
 A quarter of each table's sizes is held out. For the traces, the fit is repeated without each model in turn.
-Needs scipy and pyarrow. docs/kernel-times.md names the files that the two folders hold.
+Needs scipy and pyarrow. benchmarks/README.md names the files that the two folders hold.
 """
 
 import argparse

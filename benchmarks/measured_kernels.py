@@ -1,4 +1,4 @@
-"""Reading public measurements of GPU kernels, for fit_kernels.py. docs/kernel-times.md names the files."""
+"""Reading public measurements of GPU kernels, for fit_kernels.py. README.md names the files."""
 
 import bisect
 import dataclasses

@@ -3,7 +3,7 @@
     python benchmarks/trace_speed.py --peer PYTHON     # PYTHON has HolisticTraceAnalysis 0.5.0
     python benchmarks/trace_speed.py --megabytes 320 1000 3000
 
-Both repeat a real trace (see docs/traces.md), and need that much room in the temporary folder.
+Both repeat a real trace (see benchmarks/README.md), and need that much room in the temporary folder.
 """
 
 import argparse

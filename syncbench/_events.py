@@ -39,7 +39,7 @@ KernelFamily = Literal[
     "attention",
     "other",
 ]
-"""Kernels whose times follow the same constants. docs/kernel-times.md describes them."""
+"""Kernels whose times follow the same constants. docs/internals/time-model.md describes them."""
 SiteKey = tuple[object, ...]
 LoopLines = tuple[str, int, int]
 """A `for` or `while` statement: its file, and its first and last line."""

@@ -65,5 +65,5 @@ def test_no_switch_to_non_blocking_is_silent_about_the_race():
 
 @pytest.mark.parametrize("name", SWITCHES)
 def test_the_manual_lists_it(name):
-    manual, switch = (ROOT / "docs" / "what-syncs.md").read_text(), SWITCHES[name]
+    manual, switch = (ROOT / "docs/reference/what-syncs.md").read_text(), SWITCHES[name]
     assert all(text in manual for text in (switch.option, switch.price, *switch.traps.values()))

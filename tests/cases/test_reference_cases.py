@@ -31,7 +31,7 @@ FAILING_CHECKS = {
     },
     ("autocast_underflow", "before"): {"gradients_survive"},
 }
-UPSTREAM_HINT = "if only `installed` differs, this torch has changed AveragedModel: see docs/cases"
+UPSTREAM_HINT = "if only `installed` differs, this torch has changed AveragedModel: see docs/reference/cases"
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,7 @@ def test_a_case_imports_nothing_of_ours_and_has_a_page(name):
     tree = ast.parse(Path(cases.__file__).with_name(f"{name}.py").read_text())
     imports = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
     assert not [line for line in imports if re.search(r"syncbench|from \.", line)]
-    page = (ROOT / "docs" / "cases" / f"{name}.md").read_text()
+    page = (ROOT / "docs/reference/cases" / f"{name}.md").read_text()
     assert all(f"| `{variant}` |" in page for variant in SYNCS_PER_STEP[name])
 
 

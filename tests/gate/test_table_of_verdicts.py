@@ -12,7 +12,7 @@ from tests.gate.programs import profiled, whole
 from tests.support import ROOT
 
 ROWS = tomllib.loads(Path(__file__).with_name("verdicts.toml").read_text())
-MANUAL = (ROOT / "docs" / "ci-gate.md").read_text().partition("| what happened | exit code |")[2]
+MANUAL = (ROOT / "docs/guide/ci-gate.md").read_text().partition("| what happened | exit code |")[2]
 TABLE = dict(re.findall(r"^\| (.+) \| (\d) \|$", MANUAL.partition("\n\n")[0], re.MULTILINE))
 
 
