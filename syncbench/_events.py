@@ -8,7 +8,9 @@ from typing import Literal, get_args
 
 Source = Literal["cuda", "sim", "trace"]
 Kind = Literal["read", "shape", "error_check", "upload", "download", "explicit", "unknown"]
-RaceKind = Literal["download", "upload", "array_write", "stream_write", "stream_read"]
+RaceKind = Literal[
+    "download", "upload", "array_write", "stream_write", "stream_read", "reuse", "elapsed_time"
+]
 """What the later line of a race does, while the earlier line's work may be pending:
 
 - download: the host reads the target of a `non_blocking` download.
@@ -16,6 +18,8 @@ RaceKind = Literal["download", "upload", "array_write", "stream_write", "stream_
 - array_write: it took the NumPy array through which such a source was changed, at a line that is not known.
 - stream_write: a stream uses a tensor that another one writes.
 - stream_read: a stream writes a tensor that another one reads.
+- reuse: it writes a new tensor, which may have the memory of a freed one that another stream uses.
+- elapsed_time: the host asks for the time of an event.
 """
 StepBasis = Literal["marked", "update", "module"]
 """What ends a step: an explicit mark, an optimizer update, or an outermost module call."""
@@ -205,10 +209,10 @@ class RaceEvent(BaseEvent):
     """A race, of any kind. Its fields are those of the result's `Race`."""
 
     kind: RaceKind = "download"
-    download: Location
-    read: Location
-    download_caller: Location | None = None
-    read_caller: Location | None = None
+    earlier: Location
+    later: Location
+    earlier_caller: Location | None = None
+    later_caller: Location | None = None
 
 
 @dataclass(slots=True, kw_only=True)

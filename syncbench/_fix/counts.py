@@ -39,7 +39,7 @@ class Counts:
 
     def new_race(self) -> Race | None:
         def lines(race: Race, is_after: bool) -> Place:
-            return self._statement(race.download, is_after), self._statement(race.read, is_after)
+            return self._statement(race.earlier, is_after), self._statement(race.later, is_after)
 
         before, after = self._runs
         known = {lines(race, is_after=False) for race in before.races}

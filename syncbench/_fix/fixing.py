@@ -108,7 +108,7 @@ class _Fixing:
         if successor := counts.successor(proposals):
             return Failure(f"the wait moved to `{successor.statement or successor.label}`")
         if race := counts.new_race():
-            return Failure(f"`{race.read.statement}` then races with `{race.download.statement}`")
+            return Failure(f"`{race.later.statement}` then races with `{race.earlier.statement}`")
         if stall := counts.new_stall():
             return Failure(f"`{stall.statement}` then stalls in the driver")
         run.checks += self._judge.checks(after)

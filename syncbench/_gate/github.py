@@ -48,8 +48,8 @@ def _annotations(verdict: RunVerdict) -> Iterator[str]:
             message = f"{site.label}: {site.statement}\n{describe(finding)}"
             yield _error(_in_repository(*_locations(site)), title, message)
     for race in verdict.run.races:
-        message = sentence(race.kind, f"{race.download.file}:{race.download.line}", "This")
-        lines = filter(None, (race.read, race.read_caller, race.download, race.download_caller))
+        message = sentence(race.kind, f"{race.earlier.file}:{race.earlier.line}", "This")
+        lines = filter(None, (race.later, race.later_caller, race.earlier, race.earlier_caller))
         yield _error(_in_repository(*lines), "Race", message)
     for fault in faults(verdict):
         yield _error(None, "Sync gate", f"{verdict.name}: {fault}")

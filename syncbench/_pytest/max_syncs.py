@@ -99,7 +99,7 @@ def _excess(syncs: list[Sync], limit: int, backend: str) -> Iterator[str]:
 
 
 def _race(race: RaceEvent) -> str:
-    return f"Race: {sentence(race.kind, _place(race.download), _place(race.read))}"
+    return f"Race: {sentence(race.kind, _place(race.earlier), _place(race.later))}"
 
 
 def _place(location: Location | None) -> str:

@@ -209,32 +209,31 @@ def worst_check(checks: Sequence[Check]) -> Check | None:
 
 
 class Race(Record, kw_only=True):
-    """Two uses of the same memory that no wait puts in order. The fields are named for the first kind."""
+    """Two uses of the same memory that no wait puts in order. The stored names are the first kind's."""
 
-    download: Location
-    """The earlier line, whose work may still be pending."""
-    read: Location
-    """The later line."""
+    earlier: Location = msgspec.field(name="download")
+    """The line whose work may still be pending."""
+    later: Location = msgspec.field(name="read")
     count: int
     kind: RaceKind = "download"
-    download_caller: Location | None = None
-    """The user's own line, where `download` is in a library."""
-    read_caller: Location | None = None
+    earlier_caller: Location | None = msgspec.field(default=None, name="download_caller")
+    """The user's own line, where `earlier` is in a library."""
+    later_caller: Location | None = msgspec.field(default=None, name="read_caller")
 
     @classmethod
     def of(cls, race: "RaceEvent | Race", count: int) -> "Race":
         return cls(
-            download=race.download,
-            read=race.read,
+            earlier=race.earlier,
+            later=race.later,
             count=count,
             kind=race.kind,
-            download_caller=race.download_caller,
-            read_caller=race.read_caller,
+            earlier_caller=race.earlier_caller,
+            later_caller=race.later_caller,
         )
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.kind, self.download, self.read, self.download_caller, self.read_caller
+        return self.kind, self.earlier, self.later, self.earlier_caller, self.later_caller
 
 
 class Loop(Record, kw_only=True):

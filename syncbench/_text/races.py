@@ -51,6 +51,21 @@ WORDING: dict[str, Wording] = {
         "streams run side by side, so on a GPU a tensor can be overwritten before another stream has read "
         "it. Have the stream that writes it call `wait_stream()` on the one that reads it.",
     ),
+    "reuse": Wording(
+        "takes memory that another stream may use",
+        "freed while in use at",
+        "may get the memory of a freed tensor that another stream is still using at {}",
+        "the allocator hands a freed tensor's memory out again at once, on the stream that made the tensor. "
+        "Call `tensor.record_stream(stream)` for each other stream that uses it, or have the stream that "
+        "made it call `wait_stream()` on those before it is freed.",
+    ),
+    "elapsed_time": Wording(
+        "event timed too early",
+        "recorded at",
+        "asks for the time of an event that may still be pending at {}",
+        "`elapsed_time()` does not wait, so on a GPU it raises unless both events are over. Call "
+        "`end.synchronize()` first, or keep the events and read their times after a later wait.",
+    ),
 }
 
 

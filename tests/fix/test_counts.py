@@ -22,7 +22,7 @@ def site(line, count):
 
 def race(line):
     where = Location("a.py", line, "f", repository_path="a.py")
-    return Race(download=where, read=where, count=1)
+    return Race(earlier=where, later=where, count=1)
 
 
 def run(sites, **fields):

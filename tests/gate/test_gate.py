@@ -85,7 +85,7 @@ def test_only_a_lower_count_suggests_an_update(decide):
     [
         ({"partial": True, "failure": "it was killed"}, 3, "it was killed"),
         ({"used_device": False}, 1, "never used the device"),
-        ({"races": [Race(download=CALLER, read=CALLER, count=1)]}, 1, "non_blocking"),
+        ({"races": [Race(earlier=CALLER, later=CALLER, count=1)]}, 1, "non_blocking"),
         ({"checks": [Check(name="same outputs", passed=False)]}, 1, "same outputs"),
     ],
 )

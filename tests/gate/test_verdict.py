@@ -70,7 +70,7 @@ SCENARIOS = {
     ),
     "a crash": (run_of([LOSS]), run_of([], partial=True), 3, []),
     "no use of the device": (run_of([LOSS]), run_of([], used_device=False), 1, []),
-    "a race": (run_of([]), run_of([], races=[Race(download=PLACE, read=PLACE, count=1)]), 1, []),
+    "a race": (run_of([]), run_of([], races=[Race(earlier=PLACE, later=PLACE, count=1)]), 1, []),
     "a failed check": (run_of([]), run_of([], checks=[Check(name="c", passed=False)]), 1, []),
     "an expected failure": (
         run_of([]),

@@ -106,7 +106,7 @@ def test_blocked_time_is_a_total_and_unknown_unless_every_wait_has_one():
 
 
 def test_races_are_counted_and_notes_kept_once():
-    race = RaceEvent(download=Location("a.py", 1, "f"), read=Location("a.py", 2, "f"))
+    race = RaceEvent(earlier=Location("a.py", 1, "f"), later=Location("a.py", 2, "f"))
     run = fold([race, race, Note(text="eager"), Note(text="eager")])
     assert ([race.count for race in run.races], run.notes) == ([2], ["eager"])
 

@@ -134,8 +134,8 @@ def trainer_run(sites, **fields):
 
 def program():
     race = Race(
-        download=Location("train.py", 20, "step", 'host = loss.to("cpu", non_blocking=True)'),
-        read=Location("train.py", 21, "step", "print(host)"),
+        earlier=Location("train.py", 20, "step", 'host = loss.to("cpu", non_blocking=True)'),
+        later=Location("train.py", 21, "step", "print(host)"),
         count=8,
     )
     return result(trainer_run(trainer_sites(), races=[race], notes=["torch.compile ran eagerly."]))

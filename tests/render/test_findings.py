@@ -56,7 +56,7 @@ def test_the_uploads_of_a_loop_after_training_are_not_folded_as_teardown():
 def test_a_race_shows_both_lines_and_its_own_remedy(kind):
     earlier, later = Location("lib.py", 1, "f", "first()"), Location("train.py", 2, "f", "second()")
     caller = Location("train.py", 9, "f", "lib.load()")
-    race = Race(kind=kind, download=earlier, read=later, download_caller=caller, count=3)
+    race = Race(kind=kind, earlier=earlier, later=later, earlier_caller=caller, count=3)
     shown = lines(result(run(races=[race])))
     assert {
         "second()",

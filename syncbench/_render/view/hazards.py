@@ -26,12 +26,12 @@ def race_list(runs: Sequence[Run]) -> list[Block]:
 
 def _race_row(race: Race, run: Run, runs: Sequence[Run]) -> Row:
     details = [
-        sites.source(race.read.statement),
-        sites.reference("called from", race.read_caller) if race.read_caller else [],
-        sites.reference(WORDING[race.kind].earlier, race.download),
-        sites.reference("called from", race.download_caller) if race.download_caller else [],
+        sites.source(race.later.statement),
+        sites.reference("called from", race.later_caller) if race.later_caller else [],
+        sites.reference(WORDING[race.kind].earlier, race.earlier),
+        sites.reference("called from", race.earlier_caller) if race.earlier_caller else [],
     ]
-    cells = [[sites.place(race.read)], [run.variant] if len(runs) > 1 else None, race.count]
+    cells = [[sites.place(race.later)], [run.variant] if len(runs) > 1 else None, race.count]
     return Row(cells, [line for line in details if line])
 
 

@@ -194,9 +194,9 @@ class RaceDetector:
             self._session.emit(
                 RaceEvent(
                     kind=kind,
-                    download=earlier.site,
-                    read=later.site,
-                    download_caller=None if earlier.caller == earlier.site else earlier.caller,
-                    read_caller=None if later.caller == later.site else later.caller,
+                    earlier=earlier.site,
+                    later=later.site,
+                    earlier_caller=None if earlier.caller == earlier.site else earlier.caller,
+                    later_caller=None if later.caller == later.site else later.caller,
                 )
             )

@@ -188,7 +188,7 @@ def report(programs, session, name):
 
         def hear(event, found=found):
             if isinstance(event, RaceEvent):
-                lines = (f"{place.file}:{place.line}" for place in (event.download, event.read))
+                lines = (f"{place.file}:{place.line}" for place in (event.earlier, event.later))
                 found.add(f"{event.kind}: {' and '.join(lines)}")
 
         with session.listening(hear):

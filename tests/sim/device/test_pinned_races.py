@@ -97,7 +97,7 @@ def test_reading_an_old_array_during_a_download(events, pinned, name, waits):
     READS[name](array)
     assert kinds(events) == (set() if waits else {"download"})
     assert all(
-        race.read.file == "tests/sim/device/test_pinned_races.py" for race in only(events, RaceEvent)
+        race.later.file == "tests/sim/device/test_pinned_races.py" for race in only(events, RaceEvent)
     ) or (name in ("copy", "pickle"))
 
 
@@ -105,7 +105,7 @@ def test_both_lines_are_named(events, pinned):
     pinned.cuda(non_blocking=True)
     pinned.zero_()
     (race,) = only(events, RaceEvent)
-    assert (race.download.statement, race.read.statement) == (
+    assert (race.earlier.statement, race.later.statement) == (
         "pinned.cuda(non_blocking=True)",
         "pinned.zero_()",
     )
@@ -117,7 +117,7 @@ def test_an_unseen_write_is_found_by_the_next_upload(events, pinned):
         array[:] = step
         pinned.cuda(non_blocking=True)
     (race,) = only(events, RaceEvent)
-    assert (race.kind, race.read.statement) == ("array_write", "array = np.asarray(pinned)")
+    assert (race.kind, race.later.statement) == ("array_write", "array = np.asarray(pinned)")
 
 
 @pytest.mark.parametrize(("take", "notes"), [(np.asarray, 1), (torch.Tensor.numpy, 0)])

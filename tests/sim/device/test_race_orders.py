@@ -125,7 +125,7 @@ def test_the_finder_agrees_with_a_search_of_all_orders(sim, seed):
         program = random_program(rng)
         listing = "\n".join(f"{at}: {statement.source}" for at, statement in enumerate(program))
         possible, found = races_by_search(program), races_found(program, sim.session)
-        pairs = {(race.download.line - 1, race.read.line - 1) for race in found}
+        pairs = {(race.earlier.line - 1, race.later.line - 1) for race in found}
         assert pairs <= possible, listing
         # Of the earlier uses on one stream only the latest is named, since a wait for it mends them all.
         assert {(program[a].stream, b) for a, b in pairs} == {(program[a].stream, b) for a, b in possible}, (

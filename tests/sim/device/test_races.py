@@ -17,8 +17,8 @@ def test_a_race_names_both_lines(events):
     host = download()
     host.tolist()
     (race,) = only(events, RaceEvent)
-    assert "non_blocking=True" in race.download.statement
-    assert race.read.statement == "host.tolist()"
+    assert "non_blocking=True" in race.earlier.statement
+    assert race.later.statement == "host.tolist()"
 
 
 READS = {

@@ -73,8 +73,8 @@ def test_the_users_line_is_named_beside_a_librarys(events, side, x):
         doubled = x * 2
     layer(doubled)
     (race,) = only(events, RaceEvent)
-    assert (race.download.statement, race.download_caller) == ("doubled = x * 2", None)
-    assert (race.read.file, race.read_caller.statement) == ("torch/nn/modules/linear.py", "layer(doubled)")
+    assert (race.earlier.statement, race.earlier_caller) == ("doubled = x * 2", None)
+    assert (race.later.file, race.later_caller.statement) == ("torch/nn/modules/linear.py", "layer(doubled)")
 
 
 def test_an_empty_tensor_has_not_been_written(events, side, x):

@@ -116,7 +116,7 @@ def test_pinned_copies_are_replayed_and_can_race(events):
     graph.replay()
     source.fill_(6)
     (race,) = only(events, RaceEvent)
-    assert (race.kind, race.download.statement) == ("upload", "graph.replay()")
+    assert (race.kind, race.earlier.statement) == ("upload", "graph.replay()")
 
 
 @pytest.mark.parametrize("waits", [False, True])
