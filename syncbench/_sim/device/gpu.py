@@ -12,7 +12,8 @@ import torch
 
 from syncbench._events import Kind, Launch
 from syncbench._session.session import Session, rules
-from syncbench._sim.device import forward_lines, values
+from syncbench._sim.device import forward_lines, memory, values
+from syncbench._sim.device.blocks import Block
 from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.capture import Capture
 from syncbench._sim.device.compiled_code import CompiledCode
@@ -83,7 +84,15 @@ class Gpu:
     def watch_streams(self, is_wanted: bool = True) -> None:
         if self.watches_streams != (is_wanted := is_wanted and self.is_on):
             self.watches_streams = is_wanted
+            memory.allocator.new_block = self._new_block if is_wanted else None
             self.choose_kernels_again()
+
+    def _new_block(self, device: int, nbytes: int) -> Block | None:
+        """None where the pool is not known, or is a graph's own."""
+        stream = self.selection.streams.get(device, 0)
+        if stream == self.races.stand_in_stream or self.is_capturing(stream):
+            return None
+        return self.races.pools.allocate(device, stream, nbytes)
 
     def choose_kernels_again(self) -> None:
         while self.on_watch_change:
@@ -179,8 +188,9 @@ class Gpu:
                 self.capture.refuse_pageable_copy(place)
             self.capture.check_wait(scope, stream, event, place)
         self.selection.uses_at_pageable_download = -1
-        if (self.races.is_watching or self.watches_streams) and scope != "event":
-            self.races.finished(self.races.order.clock(stream) if scope == "stream" else None)
+        races = self.races
+        if (races.is_watching or races.has_timed_events or self.watches_streams) and scope != "event":
+            races.finished(races.order.clock(stream) if scope == "stream" else None)
         self.session.wait(
             kind,
             op,

@@ -1,8 +1,11 @@
 """How much device memory the program's tensors hold, for `torch.cuda.memory_stats` and its kin."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+from syncbench._sim.device.blocks import Block
 
 CAPACITY = 80 << 30
 _BLOCK = 512  # CUDA's caching allocator rounds every request up to this
@@ -24,14 +27,25 @@ usage: defaultdict[int, Usage] = defaultdict(Usage)
 """By device. It outlasts a backend, as the tensors do."""
 
 
+class _Allocator:
+    new_block: Callable[[int, int], Block | None] | None = None
+    """Takes a device and a size. It is set only while the program has several streams."""
+
+
+allocator = _Allocator()
+
+
 class Allocation:
     """Lives as long as one storage on the device."""
 
-    __slots__ = ("_nbytes", "_usage")
+    __slots__ = ("_nbytes", "_usage", "block", "is_from_one_stream")
 
     def __init__(self, device: int, nbytes: int) -> None:
         self._nbytes = nbytes = -(-nbytes // _BLOCK) * _BLOCK
         self._usage = held = usage[device]
+        new_block = allocator.new_block
+        self.is_from_one_stream = new_block is None
+        self.block = None if new_block is None else new_block(device, nbytes)
         held.allocated += nbytes
         held.current += nbytes
         if held.current > held.peak:
@@ -40,6 +54,8 @@ class Allocation:
     def __del__(self) -> None:
         self._usage.current -= self._nbytes
         self._usage.freed += self._nbytes
+        if self.block:
+            self.block.free()
 
 
 def reset_peak(device: int) -> None:

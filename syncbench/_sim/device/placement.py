@@ -90,6 +90,16 @@ def place_storage(storage: Any, device: int) -> None:
         storage._syncbench_allocation = None if device == HOST else Allocation(device, storage.nbytes())
 
 
+def allocation_of(storage: object) -> Allocation | None:
+    return getattr(storage, "_syncbench_allocation", None)
+
+
+def allocate_again(storage: Any) -> None:
+    """For a storage that has changed its size."""
+    if allocation_of(storage):
+        storage._syncbench_allocation = Allocation(storage_placement(storage), storage.nbytes())
+
+
 def place_wrapper(wrapper: Tensor, device: int) -> None:
     """Its storage holds no memory."""
     storage_of(wrapper)._syncbench_device = device

@@ -16,8 +16,9 @@ from torch import Tensor
 
 from syncbench._events import RaceEvent, RaceKind
 from syncbench._session.session import Session, rules
+from syncbench._sim.device.blocks import Block, Pools, Work
 from syncbench._sim.device.lent_memory import LentMemory
-from syncbench._sim.device.placement import is_pinned
+from syncbench._sim.device.placement import allocation_of, is_pinned, storage_placement
 from syncbench._sim.device.regions import Region
 from syncbench._sim.device.stream_order import Clock, StreamOrder, next_number
 from syncbench._sim.private.internals import storage_of
@@ -42,14 +43,9 @@ class Use(NamedTuple):
         return self.region.covers(other.region) if other.is_indexed else self.region.overlaps(other.region)
 
 
-class _Work(NamedTuple):
-    number: int
-    stack: RawStack
-
-
 Touch = tuple[Any, Use]
 """A storage, and a use of it."""
-History = weakref.WeakKeyDictionary[Any, dict[int, dict[Use, _Work]]]
+History = weakref.WeakKeyDictionary[Any, dict[int, dict[Use, Work]]]
 """By storage and stream, the latest work that made each use, the oldest first."""
 
 
@@ -67,6 +63,10 @@ class RaceDetector:
     def __init__(self, session: Session) -> None:
         self.order = StreamOrder()
         self.lent = LentMemory()
+        self.pools = Pools(self.order)
+        self.stand_in_stream: int | None = None
+        """The stream that runs a backward pass here, where a GPU would spread it over several."""
+        self.has_timed_events = False
         self.is_watching = False
         """Whether a copy to or from pinned memory may be pending. Cheap to ask for each host operator."""
         self._session = session
@@ -92,14 +92,18 @@ class RaceDetector:
         """The work with that number is queued on a stream. A graph's capture has a `history` of its own."""
         if rules.unobserved:
             return
+        uses_blocks = history is None and stream != self.stand_in_stream
         history = self._history if history is None else history
-        work = _Work(number, self._here())
+        work = Work(number, self._here())
         races: dict[RawStack, RaceKind] = {}
         with self._lock:
             for storage, use in touches:
                 by_stream = history.setdefault(storage, {})
                 for earlier_use, earlier in self._unordered(by_stream, use, stream):
                     races.setdefault(earlier.stack, "stream_write" if earlier_use.writes else "stream_read")
+                if uses_blocks and (block := self._block_of(storage)):
+                    for earlier in block.use(stream, work, writes=use.writes):
+                        races.setdefault(earlier.stack, "reuse")
                 uses = by_stream.setdefault(stream, {})
                 uses.pop(use, None)
                 uses[use] = work
@@ -140,12 +144,35 @@ class RaceDetector:
         for stack in races:
             self._report("upload" if use.writes else "download", stack, self._here())
 
+    def record_stream(self, storage: Any, stream: int) -> None:
+        if block := self._block_of(storage):
+            block.recorded.add(stream)
+
+    def timed_event(self, stream: int, clock: Clock) -> tuple[int, Work]:
+        """What `host_times` needs to know of an event that is recorded now."""
+        self.has_timed_events = True
+        return stream, Work(clock[stream], self._here())
+
+    def host_times(self, *events: tuple[int, Work]) -> None:
+        """The host asks for the time between events. The first that is not known to be over is reported."""
+        for stream, record in events:
+            if record.number > self.order.known_over(stream):
+                self._report("elapsed_time", record.stack, self._here())
+                return
+
     def forget(self, storage: Any) -> None:
         """The storage has new memory, which no earlier work knows of."""
         self._history.pop(storage, None)
 
     def is_pinned(self, tensor: Tensor) -> bool:
         return is_pinned(tensor) or self._home_of(tensor) is not None
+
+    def _block_of(self, storage: Any) -> Block | None:
+        if (allocation := allocation_of(storage)) is None:
+            return None
+        if allocation.block is None and allocation.is_from_one_stream:
+            allocation.block = self.pools.adopt(storage_placement(storage), storage.nbytes())
+        return allocation.block
 
     def _host_touch(self, tensor: Tensor, *, writes: bool, is_indexed: bool = False) -> Touch | None:
         """None unless the tensor is pinned, since no other host memory is used behind the host's back."""
@@ -163,8 +190,8 @@ class RaceDetector:
         return None
 
     def _unordered(
-        self, by_stream: dict[int, dict[Use, _Work]], use: Use, stream: int | None
-    ) -> Iterator[tuple[Use, _Work]]:
+        self, by_stream: dict[int, dict[Use, Work]], use: Use, stream: int | None
+    ) -> Iterator[tuple[Use, Work]]:
         """Of each other stream, the latest work that conflicts with a use by `stream`, or by the host."""
         for other, uses in by_stream.items():
             if other == stream:

@@ -18,7 +18,7 @@ class StreamOrder:
         # Clocks are replaced whole, never changed in place, so that other threads can read them.
         self._awaited: dict[int, Clock] = {}
         self._finished: Clock = {}
-        self._all_finished = 0
+        self._all_finished = next_number()  # what an earlier backend queued is over
 
     def clock(self, stream: int) -> Clock:
         """What lies behind an event that is recorded on the stream now."""

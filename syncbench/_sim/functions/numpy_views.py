@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from syncbench._sim.device.races import Use
 from syncbench._sim.device.regions import Region
 from syncbench._sim.private.internals import storage_of
 from syncbench._sim.private.patching import Patches
+from syncbench._sim.private.slots import patched_slot
 
 _METHODS = """
     __bool__ __complex__ __contains__ __copy__ __deepcopy__ __float__ __format__ __index__ __int__ __reduce__
@@ -19,6 +21,7 @@ _METHODS = """
     conj copy cumprod cumsum dot dump dumps fill flatten item max mean min nonzero partition prod put ravel
     repeat reshape round searchsorted sort std sum take tobytes tofile tolist trace var
 """
+_WRITABLE = 1  # PyBUF_WRITABLE
 _WRITE_FIRST = frozenset({"copyto", "ndarray.fill", "ndarray.partition", "ndarray.sort"})
 _WRITE_SOME_OF_FIRST = frozenset(
     {"fill_diagonal", "ndarray.put", "place", "put", "put_along_axis", "putmask"}
@@ -28,6 +31,28 @@ _READ_NOTHING = frozenset(
     {"can_cast", "empty_like", "full_like", "iscomplexobj", "isrealobj", "may_share_memory", "ndim"}
     | {"ones_like", "result_type", "shape", "shares_memory", "size", "zeros_like"}
 )
+_TAKE_ARRAYS = "__getitem__ __setitem__ choose compress dot fill put repeat searchsorted take"
+"""The methods of a plain array that read another array without asking it."""
+
+
+class _Thread(threading.local):
+    is_reporting = False
+    """A watched array is passing a call on to a plain one, and reports that call's uses itself."""
+
+
+_thread = _Thread()
+
+
+def _reporting(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        outer, _thread.is_reporting = _thread.is_reporting, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _thread.is_reporting = outer
+
+    return run
 
 
 def watched(array: Any, pinned: Tensor) -> Any:
@@ -59,6 +84,14 @@ class _Watching:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return _run(function, function.__name__, args, kwargs)
 
+    def __buffer__(self, flags: int) -> memoryview:
+        """Python asks from 3.12 on. Whoever wants to write is found by the checksum."""
+        if not flags & _WRITABLE:
+            _report(self, writes=False)
+        view: memoryview = self.plain_type.__buffer__(_plain(self), flags)
+        return view
+
+    @_reporting
     def __getitem__(self, index: Any) -> Any:
         result = _plain(self)[_plain(index)]
         if _is_view_of(result, self):
@@ -66,9 +99,10 @@ class _Watching:
         _report_part(self, index, writes=False)
         return result
 
+    @_reporting
     def __setitem__(self, index: Any, value: Any) -> None:
         _plain(self)[_plain(index)] = _plain(value)
-        report_read(value)
+        _report_reads((value,), self.plain_type)
         _report_part(self, index, writes=True)
 
 
@@ -81,6 +115,7 @@ def _watching_subclass(ndarray: type) -> type:
     return type("ndarray", (_Watching, ndarray), {"plain_type": ndarray, **methods})
 
 
+@_reporting
 def _run(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     result = function(*_plain(args), **{key: _plain(value) for key, value in kwargs.items()})
     if name in _READ_NOTHING:
@@ -111,6 +146,15 @@ def _report_part(array: Any, index: Any, *, writes: bool) -> None:
         _report(chosen, writes=writes)
     elif chosen.size:
         _report(array, writes=writes, is_indexed=True)
+
+
+def _report_reads(values: Iterable[object], ndarray: type) -> None:
+    """Arrays are known by their address, so this finds plain ones too."""
+    for value in values:
+        if isinstance(value, ndarray):
+            _report(value, writes=False)
+        elif type(value) is list or type(value) is tuple:
+            _report_reads(value, ndarray)
 
 
 def _report(array: Any, *, writes: bool, is_indexed: bool = False) -> None:
@@ -159,14 +203,31 @@ def _watched_in(values: Iterable[object]) -> Iterator[Any]:
 def _convert(convert: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if args and isinstance(args[0], _Watching):
         return _run(convert, "", args, kwargs)
+    if args and gpu.races.is_watching and isinstance(args[0], (list, tuple)) and not _thread.is_reporting:
+        _report_reads(args[0], sys.modules["numpy"].ndarray)
     return convert(*args, **kwargs)
 
 
+def _reading_arguments(ndarray: type, name: str) -> Callable[..., Any]:
+    method = getattr(ndarray, name)
+
+    @functools.wraps(method)
+    def run(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if gpu.races.is_watching and not _thread.is_reporting:
+            _report_reads((*args, *(value for key, value in kwargs.items() if key != "out")), ndarray)
+        return method(array, *args, **kwargs)
+
+    return run
+
+
 def install(patches: Patches) -> None:
-    """These functions do not ask their argument. Numba knows them by identity, so they are wrapped late."""
+    """Wrap what does not ask its arguments. Late, since it slows NumPy, and Numba goes by identity."""
 
-    def wrap_converters() -> None:
+    def wrap_readers() -> None:
+        numpy = sys.modules["numpy"]
         for name in ("array", "asarray", "ascontiguousarray"):
-            patches.wrap(sys.modules["numpy"], name, _convert)
+            patches.wrap(numpy, name, _convert)
+        for name in _TAKE_ARRAYS.split():
+            patches.enter(patched_slot(numpy.ndarray, name, _reading_arguments(numpy.ndarray, name)))
 
-    gpu.races.lent.on_first_download.append(wrap_converters)
+    gpu.races.lent.on_first_download.append(wrap_readers)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST, as_device, is_pinned, on_device, pin, placement_of
+from syncbench._sim.device.values import storages_of
 from syncbench._sim.functions import numpy_views
 from syncbench._sim.functions.moves import move
 from syncbench._sim.operators import watching
@@ -141,11 +142,13 @@ def _pin_memory(tensor: Tensor, device: Any = None) -> Tensor:
     return tensor
 
 
-def _record_stream(tensor: Tensor, stream: object) -> None:
+def _record_stream(tensor: Tensor, s: torch.Stream) -> None:
     if not on_device(tensor):
         raise NotImplementedError(
             "Could not run 'aten::record_stream' with arguments from the 'CPU' backend."
         )
+    for storage in storages_of(tensor):
+        gpu.races.record_stream(storage, s.stream_id)
 
 
 def _set_grad(tensor: Tensor, gradient: Tensor | None) -> None:

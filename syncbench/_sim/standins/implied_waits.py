@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from syncbench._sim.device.gpu import gpu
+from syncbench._sim.device.placement import allocate_again
 from syncbench._sim.operators.watching import await_collectives
 from syncbench._sim.private.internals import ENGINE_ENTRY, next_node_number, node_number
 from syncbench._sim.private.patching import Patches
@@ -55,12 +56,16 @@ class _ForwardStreams(threading.local):
         """
         if not gpu.watches_streams:
             return run(roots, *args, **kwargs)
-        streams = {gpu.stream, *self.behind(roots)}
-        gpu.races.order.join(streams)
+        streams, races = {gpu.stream, *self.behind(roots)}, gpu.races
+        races.order.join(streams)
+        outer = races.stand_in_stream
+        if len(streams) > 1:
+            races.stand_in_stream = gpu.stream
         try:
             return run(roots, *args, **kwargs)
         finally:
-            gpu.races.order.join(streams)
+            races.stand_in_stream = outer
+            races.order.join(streams)
 
 
 def _awaiting_collectives(wait: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -70,10 +75,13 @@ def _awaiting_collectives(wait: Callable[..., Any], *args: Any, **kwargs: Any) -
 
 
 def _resize(resize: Callable[..., Any], storage: torch.UntypedStorage, size: int) -> Any:
-    """FSDP frees and allocates its parameters like this. The allocator keeps old and new memory apart."""
-    if size != storage.nbytes():
+    """FSDP frees and allocates its parameters like this. The new memory has none of the old one's uses."""
+    old_size = storage.nbytes()
+    result = resize(storage, size)
+    if size != old_size:
         gpu.races.forget(storage)
-    return resize(storage, size)
+        allocate_again(storage)
+    return result
 
 
 def install(patches: Patches) -> None:

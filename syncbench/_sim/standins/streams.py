@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 
 from syncbench._events import EventRecord, StreamWait
+from syncbench._sim.device.blocks import Work
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST
 from syncbench._sim.device.stream_order import Clock
@@ -109,6 +110,7 @@ class Event:
         self._enable_timing = enable_timing
         self._clock: Clock = {}
         self._recorded_at = 0.0
+        self._record: tuple[int, Work] | None = None
 
     def record(self, stream: Any = None) -> None:
         stream = stream or torch.cuda.current_stream()
@@ -116,6 +118,8 @@ class Event:
         self.cuda_event = self.event_id = self.event_id or next(_event_ids)
         self._clock = gpu.races.order.clock(stream.stream_id)
         self._recorded_at = time.perf_counter()
+        if self._enable_timing:
+            self._record = gpu.races.timed_event(stream.stream_id, self._clock)
         if gpu.capture:
             gpu.capture.record_event(self.event_id, stream.stream_id)
         if gpu.session.wants_launches and not gpu.is_capturing(stream.stream_id):
@@ -143,8 +147,9 @@ class Event:
     def elapsed_time(self, end_event: "Event") -> float:
         if not (self._enable_timing and end_event._enable_timing):
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
-        if not (self.event_id and end_event.event_id):
+        if not (self._record and end_event._record):
             raise ValueError("Both events must be recorded before calculating elapsed time.")
+        gpu.races.host_times(end_event._record, self._record)
         gpu.caution(TIMES_NOTE, is_on_times=True)
         return (end_event._recorded_at - self._recorded_at) * 1000
 

@@ -105,6 +105,7 @@ def _set_sync_debug_mode(mode: int) -> None:
 
 
 def _empty_cache() -> None:
+    gpu.races.pools.empty()
     gpu.session.stall("explicit", "torch.cuda.empty_cache")
 
 

@@ -3,11 +3,13 @@
 import copy
 import io
 import pickle
+import sys
 
 import numpy as np
 import pytest
 import torch
 
+from syncbench._capture import backends
 from syncbench._events import Note, RaceEvent
 from syncbench._session.session import thread_rules
 from tests.sim.observe import only
@@ -66,7 +68,14 @@ READS = {
     "np.asarray": lambda array: np.asarray(array).sum(),
     "torch.tensor": torch.tensor,
     "from_numpy": lambda array: torch.from_numpy(array).sum(),
+    "assigned to a plain array": lambda array: assign(np.empty((2, 8)), 1, array),
+    "assigned in a list": lambda array: assign(np.empty((2, 4)), ..., [array[:4], array[4:]]),
+    "array of a list": lambda array: np.array([array, array]),
+    "index of a plain array": lambda array: np.ones((2, 2))[0, array.view(np.bool_)[:2]],
+    "argument of a plain array": lambda array: np.ones(8).dot(array),
 }
+if sys.version_info >= (3, 12):
+    READS["buffer"] = lambda array: io.BytesIO().write(array)
 
 
 @pytest.fixture
@@ -99,6 +108,32 @@ def test_reading_an_old_array_during_a_download(events, pinned, name, waits):
     assert all(
         race.later.file == "tests/sim/device/test_pinned_races.py" for race in only(events, RaceEvent)
     ) or (name in ("copy", "pickle"))
+
+
+@pytest.mark.parametrize("take", [np.asarray, torch.Tensor.numpy])
+def test_assigning_the_pending_half_of_an_array(events, pinned, take):
+    array, results = take(pinned), np.zeros((2, 4))
+    pinned[:4].copy_(torch.ones(4, device="cuda"), non_blocking=True)
+    results[0] = array[4:]
+    results[1] = array[:4]
+    (race,) = only(events, RaceEvent)
+    assert race.later.statement == "results[1] = array[:4]"
+    assert results.tolist() == [[0] * 4, [1] * 4]
+
+
+def test_numpy_is_left_as_it_was():
+    before = dict(vars(np.ndarray))
+    with backends.running("sim"):
+        pinned = torch.zeros(2).pin_memory()
+        pinned.numpy()
+        pinned.copy_(torch.ones(2, device="cuda"), non_blocking=True)
+        assert vars(np.ndarray) != before
+        with pytest.raises(IndexError):
+            np.ones(2)[2] = 0
+    assert vars(np.ndarray) == before
+    assert list(np.arange(3)[::-1]) == [2, 1, 0]
+    with pytest.raises(TypeError, match="immutable"):
+        np.ndarray.extra = None
 
 
 def test_both_lines_are_named(events, pinned):
