@@ -16,3 +16,7 @@ class UsageError(RuntimeError):
 
 class ForbiddenSyncError(RuntimeError):
     """A sync inside `no_sync()`. A RuntimeError, like the one that torch's own "error" mode raises."""
+
+
+def in_one_line(error: BaseException) -> str:
+    return ": ".join(filter(None, (type(error).__name__, str(error).strip().partition("\n")[0])))

@@ -5,6 +5,7 @@ import tempfile
 
 import pytest
 
+from syncbench._hooks import faults
 from tests.compare.projects import Project
 from tests.support import ROOT, why_nullcuda_cannot_run
 
@@ -47,6 +48,15 @@ def pytest_runtest_setup(item):
         missing = [name for name in LIBRARIES if not importlib.util.find_spec(name)]
         if missing:
             pytest.skip(f"needs {', '.join(missing)}")
+
+
+@pytest.fixture(autouse=True)
+def hook_faults():
+    """Hooks hide their faults from the program, and so from a test. One that expects any clears this."""
+    seen = []
+    with faults.listening(seen.append):
+        yield seen
+    assert not seen
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import csv
 import importlib.metadata
 import importlib.util
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -62,3 +63,12 @@ def expected_counts(folder):
     release = Release.of(importlib.metadata.version("torch"))
     rows = csv.DictReader((folder / "expected.tsv").read_text().splitlines(), delimiter="\t")
     return [row for row in rows if release in Releases(row.get("since") or None, row.get("until") or None)]
+
+
+def break_function(monkeypatch, name):
+    """Make a function of ours raise ZeroDivisionError. Name it as in "_source.sites:Locator.here"."""
+    module, _, path = name.partition(":")
+    owner, _, attribute = path.rpartition(".")
+    monkeypatch.setattr(
+        pkgutil.resolve_name(f"syncbench.{module}:{owner}"), attribute, lambda *_, **__: 1 / 0
+    )

@@ -9,6 +9,7 @@ import json
 import os
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from syncbench._options import RunOptions
 
 SETTINGS_VARIABLE = "SYNCBENCH_PROFILE"
 SUFFIX = ".journal"
+_FAULT_FILE = "fault"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -166,6 +168,17 @@ class Journal:
         except OSError:
             # A full disk must not crash the program. The journal then lacks its end, so the run is partial.
             self._is_broken = True
+
+
+def write_fault(folder: Path, text: str) -> None:
+    """Keep the first fault of our hooks in any process. Not in a journal, which may be what has failed."""
+    with suppress(FileExistsError), open(folder / _FAULT_FILE, "xb") as file:
+        file.write(text.encode(errors="replace"))
+
+
+def read_fault(folder: Path) -> str | None:
+    path = folder / _FAULT_FILE
+    return (path.read_text("utf-8") or "syncbench's own code failed") if path.exists() else None
 
 
 def _line(name: str, fields: object) -> str:

@@ -5,16 +5,19 @@ import os
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from types import SimpleNamespace
+from typing import NoReturn, cast
 
 from syncbench._capture import backends, journal
-from syncbench._capture.loops.threads import in_one_line
 from syncbench._capture.recorder import Recorder
-from syncbench._capture.steps.hooks import StepHooks
+from syncbench._capture.steps.hooks import LoopListener, StepHooks
 from syncbench._capture.steps.replays import Replays
-from syncbench._errors import ExitCode, UsageError
+from syncbench._cuda import parts
+from syncbench._errors import ExitCode, UsageError, in_one_line
 from syncbench._events import Note
+from syncbench._hooks import faults
 
 _FORK_SAFE_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _OUTERMOST_FRAMES = ("<module>", "_run_module_as_main")
@@ -28,6 +31,12 @@ def start(*, is_fork: bool = False) -> None:
     if journal.SETTINGS_VARIABLE not in os.environ or backends.active():
         return
     settings = journal.Settings.decode(os.environ[journal.SETTINGS_VARIABLE])
+    _hooks.enter_context(faults.listening(partial(journal.write_fault, Path(settings.folder))))
+    with faults.caught():  # this runs inside the program's `import torch`
+        _record(settings, is_fork=is_fork)
+
+
+def _record(settings: journal.Settings, *, is_fork: bool) -> None:
     try:
         backend = _start_backend(settings)
     except UsageError as error:
@@ -39,15 +48,16 @@ def start(*, is_fork: bool = False) -> None:
     settings.is_child |= is_fork
     recorder = Recorder(settings, backend)
     _hooks.enter_context(backend.session.listening(recorder.event))
-    if recorder.measurer:
-        _hooks.enter_context(recorder.measurer.installed())
     for note in backend.session.notes:
         recorder.event(Note(text=note))
+    measurer = recorder.measurer
+    if measurer and not parts.tried(parts.MEASURING, backend.session, _hooks, measurer.installed):
+        recorder.measurer = None
     if backend.name == "sim":
         from syncbench._sim.standins.streams import TIMES_NOTE
 
         backend.session.note(TIMES_NOTE, is_on_times=True)  # any program may read a clock
-    replays = Replays(recorder)
+    replays = Replays(_guarded(recorder))
     _hooks.enter_context(replays.installed())
     _hooks.enter_context(StepHooks(replays).installed())
     _hooks.enter_context(recorder.loops.installed())
@@ -55,7 +65,7 @@ def start(*, is_fork: bool = False) -> None:
         _hooks.enter_context(recorder.keeper.installed())
 
     def finish() -> None:
-        with _hooks:
+        with _hooks, faults.caught():
             if (error := _uncaught_error()) is None:
                 recorder.finish(None)
             else:
@@ -64,13 +74,14 @@ def start(*, is_fork: bool = False) -> None:
     def finish_forked(code: int) -> NoReturn:
         try:
             if code or backends.active():  # newer Pythons have run `finish` by now
-                recorder.finish(f"exit code {code}" if code else None)
+                faults.guarded(recorder.finish)(f"exit code {code}" if code else None)
         finally:
             _exit_at_once(code)
 
     def expect_os_exit() -> None:
         os._exit = finish_forked  # type: ignore[assignment]  # how a forked process normally ends
 
+    @faults.guarded
     def forked() -> None:
         recorder.forked()
         expect_os_exit()
@@ -80,6 +91,12 @@ def start(*, is_fork: bool = False) -> None:
     atexit.register(finish)  # the first to be registered runs last, after the program's own
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=forked)
+
+
+def _guarded(listener: LoopListener) -> LoopListener:
+    names = (name for name in vars(LoopListener) if not name.startswith("_"))
+    methods = {name: faults.guarded(getattr(listener, name)) for name in names}
+    return cast(LoopListener, SimpleNamespace(**methods))
 
 
 def _start_backend(settings: journal.Settings) -> backends.Backend:

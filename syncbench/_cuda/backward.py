@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 from syncbench._hooks.dynamo import call_unseen, skipped_by_dynamo, unseen_by_dynamo
+from syncbench._hooks.faults import guarded
 from syncbench._hooks.patches import patched
 from syncbench._session.session import block_in_force, rules
 from syncbench._source.sites import Locator, RawStack
@@ -100,17 +101,19 @@ def traced_origins(locator: Locator) -> Iterator[None]:
     import torch.fx.traceback
     from torch.cuda._gpu_trace import StreamSynchronizationCallbacks
 
-    @unseen_by_dynamo
+    raw_stack = guarded(locator.raw_stack)
+
+    @guarded
     def waiting(stream: int) -> None:
         node, running = _internals._current_autograd_node(), current_pass()
-        python = sys._getframe(1).f_back
+        python = sys._getframe(2).f_back  # past the guard, and torch's caller of callbacks
         if node and running and (python is None or is_engine(python)):
             stack = getattr(node.metadata.get("traceback_"), "stack", ())
             running.origins.append((node.name(), stack))
 
     @unseen_by_dynamo
     def forward_stack() -> list[str]:
-        return _ForwardStack(locator.raw_stack(sys._getframe().f_back))
+        return _ForwardStack(raw_stack(sys._getframe().f_back) or ())
 
     with ExitStack() as stack:
         _internals._activate_gpu_trace()

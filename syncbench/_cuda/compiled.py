@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, cast
 
 import torch
 
+from syncbench._python import variables_of
+
 _INDUCTOR_MODULES = "torch._inductor.runtime.compile_tasks."
 _FX_FILES = "<eval_with_key>"
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -37,6 +39,8 @@ class _Frame:
     f_lineno: int
     f_globals: dict[str, Any]
     f_back: "_Frame | FrameType | None"
+    f_lasti: int = -1
+    """As in a frame that has run no instruction."""
 
 
 def as_written(frame: FrameType) -> FrameType:
@@ -81,12 +85,13 @@ def _recorded_stack(frame: FrameType) -> str | None:
     """What Dynamo noted for the node that the frame is running. None if the frame is not generated."""
     file = frame.f_code.co_filename
     if str(frame.f_globals.get("__name__")).startswith(_INDUCTOR_MODULES):
-        linemaps = sys.modules["torch._inductor.codecache"].PyCodeCache.linemaps
+        cache = getattr(sys.modules.get("torch._inductor.codecache"), "PyCodeCache", None)
+        linemaps = getattr(cache, "linemaps", {})
         starts, stacks = linemaps.get(file) or ((), ())
         place = bisect_right(starts, frame.f_lineno)
         return stacks[place - 1] or "" if place else ""
     if file.startswith(_FX_FILES) and frame.f_code.co_name == "forward":
-        module = frame.f_locals.get("self")
+        module = variables_of(frame).get("self")
         line = frame.f_lineno - getattr(module, "_prologue_start", 0)
         index = (getattr(module, "_lineno_map", None) or {}).get(line)
         return "" if module is None or index is None else list(module.graph.nodes)[index].stack_trace or ""

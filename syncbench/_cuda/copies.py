@@ -14,6 +14,7 @@ from torch import Tensor
 from syncbench._cuda.wrapped_calls import Name, innermost
 from syncbench._events import LARGEST_QUIET_UPLOAD
 from syncbench._hooks.dynamo import skipped_by_dynamo, unseen_by_dynamo
+from syncbench._hooks.faults import guarded
 from syncbench._hooks.patches import patched
 from syncbench._session.staging import is_staged
 
@@ -59,7 +60,7 @@ def watched_copies(downloaded: Callable[[str], None], stalled: Callable[[int], N
     tensor_copy, tensor_to, tensor_cuda = Tensor.copy_, Tensor.to, Tensor.cuda
     storage_copy, foreach_copy = torch.UntypedStorage.copy_, torch._foreach_copy_
 
-    @unseen_by_dynamo
+    @guarded
     def copied(op: str, target: object, source: object) -> None:
         if not (isinstance(target, Tensor) and isinstance(source, Tensor)):
             return
@@ -70,6 +71,14 @@ def watched_copies(downloaded: Callable[[str], None], stalled: Callable[[int], N
         if blocks:
             downloaded(op)
         elif nbytes:
+            stalled(nbytes)
+
+    @guarded
+    def storage_copied(target: torch.UntypedStorage, source: torch.UntypedStorage) -> None:
+        devices, nbytes = (source.device.type, target.device.type), target.nbytes()
+        if devices == ("cuda", "cpu") and nbytes and not target.is_pinned():
+            downloaded("copy_")
+        elif devices == ("cpu", "cuda") and nbytes > LARGEST_QUIET_UPLOAD and not source.is_pinned():
             stalled(nbytes)
 
     @skipped_by_dynamo
@@ -113,12 +122,7 @@ def watched_copies(downloaded: Callable[[str], None], stalled: Callable[[int], N
         finally:
             innermost.call = outer
         if _is_non_blocking(args, kwargs):
-            source, nbytes = _source(args, kwargs), storage.nbytes()
-            devices = source.device.type, storage.device.type
-            if devices == ("cuda", "cpu") and nbytes and not storage.is_pinned():
-                downloaded("copy_")
-            elif devices == ("cpu", "cuda") and nbytes > LARGEST_QUIET_UPLOAD and not source.is_pinned():
-                stalled(nbytes)
+            storage_copied(storage, _source(args, kwargs))
         return result
 
     @skipped_by_dynamo

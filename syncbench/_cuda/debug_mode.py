@@ -38,8 +38,21 @@ class DebugMode:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
+        # The public function initialises CUDA, so it is the second choice.
+        set_mode = getattr(torch._C, "_cuda_set_sync_debug_mode", torch.cuda.set_sync_debug_mode)
+        self._programs_mode = getattr(torch._C, "_cuda_get_sync_debug_mode", lambda: _OFF)()
+        with WarningTap(_PROTOTYPE_NOTICE, lambda frame: None).installed():
+            set_mode(_WARN)
+        with ExitStack() as stack:
+            stack.enter_context(self._tap.installed())
+            self.hears_all = stack.enter_context(stray_warnings.intercepted(WARNING, self._heard_stray))
+            stack.callback(lambda: set_mode(self._programs_mode))
+            yield
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Let the program set and read a mode of its own, while torch's stays at "warn"."""
         set_mode = torch._C._cuda_set_sync_debug_mode
-        self._programs_mode = torch._C._cuda_get_sync_debug_mode()
 
         @unseen_by_dynamo
         def set_programs_mode(mode: int) -> None:
@@ -47,14 +60,10 @@ class DebugMode:
                 set_mode(mode)  # for torch's own error
             self._programs_mode = mode
 
-        with WarningTap(_PROTOTYPE_NOTICE, lambda frame: None).installed():
-            set_mode(_WARN)
-        with ExitStack() as stack:
-            stack.enter_context(self._tap.installed())
-            self.hears_all = stack.enter_context(stray_warnings.intercepted(WARNING, self._heard_stray))
-            stack.callback(lambda: set_mode(self._programs_mode))
-            stack.enter_context(patched(torch._C, "_cuda_set_sync_debug_mode", set_programs_mode))
-            stack.enter_context(patched(torch._C, "_cuda_get_sync_debug_mode", lambda: self._programs_mode))
+        with (
+            patched(torch._C, "_cuda_set_sync_debug_mode", set_programs_mode),
+            patched(torch._C, "_cuda_get_sync_debug_mode", lambda: self._programs_mode),
+        ):
             yield
 
     @contextmanager

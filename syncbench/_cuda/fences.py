@@ -9,6 +9,7 @@ import torch
 import torch.distributed
 
 from syncbench._hooks.dynamo import unseen_by_dynamo
+from syncbench._hooks.faults import guarded
 from syncbench._hooks.patches import patched, patched_builtin
 
 Scope = Literal["stream", "device", "event"]
@@ -19,10 +20,12 @@ def watched_fences(
     waited: Callable[[str, Scope], None], muted: Callable[[], AbstractContextManager[None]]
 ) -> Iterator[None]:
     def reporting(wait: Callable[..., Any], op: str, scope: Scope, blocks: Callable[..., bool]) -> Any:
+        would_block = guarded(blocks)
+
         @functools.wraps(wait)
         @unseen_by_dynamo
         def fence(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling() or not blocks(*args, **kwargs):
+            if torch.compiler.is_dynamo_compiling() or not would_block(*args, **kwargs):
                 return wait(*args, **kwargs)
             with muted():
                 result = wait(*args, **kwargs)

@@ -9,6 +9,7 @@ from syncbench._cuda import compiled, wrapped_calls
 from syncbench._cuda.bytecode import action_at
 from syncbench._cuda.subscripts import kind_of_subscript
 from syncbench._cuda.wrapped_calls import Name
+from syncbench._hooks.faults import guarded
 from syncbench._record.operators import kind_of
 
 UNKNOWN: Name = ("unknown", None)
@@ -24,10 +25,11 @@ _SUBSCRIPTS = {
     "STORE_SLICE": "__setitem__",
 }
 _TRUTH_TESTS = ("POP_JUMP", "JUMP_IF", "TO_BOOL", "UNARY_NOT")
-_WRAPPERS = (os.path.dirname(__file__) + os.sep, torch._ops.__file__)
+_WRAPPERS = (os.path.dirname(__file__) + os.sep, os.path.join(os.path.dirname(torch.__file__), "_ops.py"))
 _PRINTING = os.path.join(os.path.dirname(torch.__file__), "_tensor_str.py")
 
 
+@guarded
 def name_of_sync(frame: FrameType) -> Name:
     """`frame` is the innermost Python frame, in the middle of the call that waited."""
     code = frame.f_code

@@ -1,13 +1,14 @@
 """Why a subscript waits, judged from what stands in its brackets. Wrapping subscripts would slow them."""
 
+import ast
 import inspect
-import sys
 from types import CodeType, FrameType
 
 import torch
 
-from syncbench._cuda.operands import Operand, subscript_at
 from syncbench._events import Kind
+from syncbench._python import span_at, variables_of
+from syncbench._source.syntax import subscript_at
 
 _MAKE_MASKS = """
     bool eq ge gt le lt ne isclose isfinite isin isinf isnan any all
@@ -17,11 +18,13 @@ _UNKNOWN = object()
 
 
 def kind_of_subscript(frame: FrameType, code: CodeType, offset: int, *, assigns: bool) -> Kind:
-    target, index = subscript_at(code, offset)
+    subscript = subscript_at(code.co_filename, span_at(code, offset))
+    if subscript is None:
+        return "unknown"
     with torch._C.DisableTorchFunction():
-        kinds = _kinds_of(index, frame)
+        kinds = _kinds_of(subscript.slice, frame)
         if assigns and not kinds:  # the index is innocent, so it is the value that crosses
-            tensor = _value_of(target, frame)
+            tensor = _value_of(subscript.value, frame)
             if isinstance(tensor, torch.Tensor):
                 return "upload" if tensor.is_cuda else "download"
     return _sole(kinds)
@@ -36,19 +39,25 @@ def _sole(kinds: set[Kind]) -> Kind:
     return kinds.pop() if len(kinds) == 1 else "unknown"
 
 
-def _kinds_of(index: Operand, frame: FrameType) -> set[Kind]:
+def _kinds_of(index: ast.expr | None, frame: FrameType) -> set[Kind]:
     """The reasons that an index gives to wait."""
-    match index.form:
-        case "constant":
+    match index:
+        case None | ast.Constant() | ast.UnaryOp(operand=ast.Constant()):
             return set()
-        case "comparison":
+        case (
+            ast.Compare()
+            | ast.UnaryOp(op=ast.Invert())
+            | ast.BinOp(op=ast.BitAnd() | ast.BitOr() | ast.BitXor())
+        ):
             return {"shape"}
-        case "call" if index.names and index.names[-1] in _MAKE_MASKS:
+        case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name)) if name in _MAKE_MASKS:
             return {"shape"}
-        case "list":
+        case ast.List():
             return {"upload"}
-        case "tuple":
-            return {kind for part in index.parts for kind in _kinds_of(part, frame)}
+        case ast.Tuple(elts=parts):
+            return {kind for part in parts for kind in _kinds_of(part, frame)}
+        case ast.Slice(lower, upper, step):
+            return {kind for part in (lower, upper, step) for kind in _kinds_of(part, frame)}
     return _kinds_of_value(_value_of(index, frame))
 
 
@@ -69,18 +78,13 @@ def _kinds_of_value(index: object) -> set[Kind]:
     return {"upload" if is_sequence else "unknown"}
 
 
-def _value_of(operand: Operand, frame: FrameType) -> object:
-    """Of a plain name such as `self.mask`. None of the program's code is run for it."""
-    if operand.form != "name":
-        return _UNKNOWN
-    name, *attributes = operand.names
-    variables = frame.f_locals
-    value = variables[name] if name in variables else frame.f_globals.get(name, _UNKNOWN)
-    if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        # That was a snapshot, which would keep tensors alive after the program has dropped them.
-        for local in frame.f_code.co_varnames:
-            variables.pop(local, None)
-    for attribute in attributes:
-        buffers = vars(value).get("_buffers", {}) if isinstance(value, torch.nn.Module) else {}
-        value = inspect.getattr_static(value, attribute, buffers.get(attribute, _UNKNOWN))
-    return value
+def _value_of(expression: ast.expr, frame: FrameType) -> object:
+    """The value of a plain name such as `self.mask`. None of the program's code is run for it."""
+    match expression:
+        case ast.Name(id=name):
+            return variables_of(frame).get(name, frame.f_globals.get(name, _UNKNOWN))
+        case ast.Attribute(value=owner, attr=attribute):
+            value = _value_of(owner, frame)
+            buffers = vars(value).get("_buffers", {}) if isinstance(value, torch.nn.Module) else {}
+            return inspect.getattr_static(value, attribute, buffers.get(attribute, _UNKNOWN))
+    return _UNKNOWN

@@ -13,6 +13,7 @@ import torch
 from syncbench._cuda import marks
 from syncbench._events import Event, Sync, Wait
 from syncbench._hooks.dynamo import unseen_by_dynamo
+from syncbench._hooks.faults import guarded
 from syncbench._hooks.patches import patched
 from syncbench._session.session import Session, rules, thread_rules
 
@@ -86,7 +87,7 @@ def watched_profilers(starting: Callable[[], None]) -> Iterator[None]:
         @unseen_by_dynamo
         def announce(*args: Any, **kwargs: Any) -> Any:
             if not rules.unobserved:
-                starting()
+                guarded(starting)()
             return start(*args, **kwargs)
 
         return announce

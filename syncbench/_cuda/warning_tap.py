@@ -5,7 +5,6 @@ is a property: the interpreter gets our filter followed by the program's, and th
 own list, which is never changed.
 """
 
-import dis
 import re
 import sys
 import threading
@@ -17,8 +16,8 @@ from typing import Any
 
 from syncbench._hooks.dynamo import unseen_by_dynamo
 from syncbench._hooks.patches import patched
+from syncbench._python import is_reading_attribute
 
-_LOAD_ATTR = dis.opmap["LOAD_ATTR"]
 _internals: Any = warnings
 unseen_by_dynamo(warnings.WarningMessage.__init__)  # the interpreter makes one for each warning
 
@@ -72,7 +71,9 @@ class WarningTap:
     @unseen_by_dynamo
     def _get(self, module: ModuleType) -> Any:
         programs = vars(module)["filters"]
-        if self._is_passing_on() or _is_reading_attribute(sys._getframe().f_back):
+        # Python code that says `warnings.filters`. A warning arises in the middle of some call.
+        reader = sys._getframe().f_back
+        if self._is_passing_on() or (reader and is_reading_attribute(reader)):
             return programs
         self._with_ours[:] = [self._filter, *programs]
         return self._with_ours
@@ -80,8 +81,3 @@ class WarningTap:
     @unseen_by_dynamo
     def _set(self, module: ModuleType, filters: Any) -> None:
         vars(module)["filters"] = filters[1:] if filters is self._with_ours else filters
-
-
-def _is_reading_attribute(frame: FrameType | None) -> bool:
-    """True for `warnings.filters` in Python code; a warning arises in the middle of some call."""
-    return frame is not None and frame.f_code.co_code[frame.f_lasti] == _LOAD_ATTR

@@ -6,31 +6,38 @@ tries to compile each frame that runs, unless that frame's code is marked as her
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+
+from syncbench._hooks.faults import guarded
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
 
-_frames: Any = torch._C._dynamo.eval_frame
-
 
 def skipped_by_dynamo(function: _Function) -> _Function:
     """For a hook that calls on into the program: its own frame is never compiled, but its callees may be."""
-    return _marked(function, callees=_frames._FrameAction.DEFAULT)
+    return _marked(function, callees="DEFAULT")
 
 
 def unseen_by_dynamo(function: _Function) -> _Function:
     """For code that is all ours: neither its frame nor any that it leads to is compiled."""
-    return _marked(function, callees=_frames._FrameAction.SKIP)
+    return _marked(function, callees="SKIP")
 
 
-def _marked(function: _Function, callees: object) -> _Function:
-    strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, callees)
-    _frames.set_code_exec_strategy(function.__code__, strategy)
+def _marked(function: _Function, callees: str) -> _Function:
+    """On a torch that cannot mark code, hooks still work outside compiled code. `cuda` says so in a note."""
+    with suppress(AttributeError):
+        frames: Any = torch._C._dynamo.eval_frame
+        strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, getattr(frames._FrameAction, callees))
+        frames.set_code_exec_strategy(function.__code__, strategy)
     return function
+
+
+unseen_by_dynamo(guarded(id))  # all guards share one code object, and none calls on into the program
 
 
 @unseen_by_dynamo

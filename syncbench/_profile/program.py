@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from pathlib import Path
 
-from syncbench._capture.journal import SETTINGS_VARIABLE, Settings
+from syncbench._capture.journal import SETTINGS_VARIABLE, Settings, read_fault
 from syncbench._errors import UsageError
 from syncbench._options import RunOptions
 from syncbench._profile.assembly import assemble, failure
@@ -70,6 +70,7 @@ def profile(
         read = (read_process(path, name=name, variant=variant) for path in journals_in(Path(folder)))
         processes = [process for process in read if process]
         run = assemble(processes, options) if processes else None  # it reads the traces in the folder
+        fault = read_fault(Path(folder))
     if run is None:
         run = Run(
             name=name,
@@ -79,12 +80,15 @@ def profile(
             sites=[],
             checks=[],
         )
-        run.used_device, run.notes = False, [_NOTHING_SEEN]
+        run.used_device, run.notes = False, [] if fault else [_NOTHING_SEEN]
     run.command, run.shapes_only = shown_command, options.shapes_only
     run.notes += notes_on_files
     run.notes = [redact_text(note, command) for note in run.notes]
     if reason := failure(ending, processes, hide=lambda text: redact_text(text, command)):
         run.partial, run.failure = True, reason
+    if fault:
+        fault = redact_text(fault, command)
+        run.partial, run.failure = True, f"{reason}; and {fault}" if reason else fault
     return run
 
 

@@ -1,8 +1,8 @@
 """When a pytest run has a backend on, and whether a test used the device."""
 
 import inspect
-from collections.abc import Generator
-from contextlib import ExitStack, suppress
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import pytest
@@ -10,6 +10,8 @@ import pytest
 from syncbench._capture import backends
 from syncbench._capture.backends import Backend
 from syncbench._errors import UsageError
+from syncbench._hooks import faults
+from syncbench._text.escape import terminal_line
 
 
 class Uses(NamedTuple):
@@ -87,6 +89,16 @@ class Devices:
             pytest.fail(
                 f"The test never used the device, so it could not have synced. {advice}", pytrace=False
             )
+
+
+@contextmanager
+def failing_at_faults() -> Iterator[None]:
+    """Fail the test once the block has run, if one of our hooks failed in it: its count may be short."""
+    seen: list[str] = []
+    with faults.listening(seen.append):
+        yield
+    if seen:
+        pytest.fail(terminal_line(seen[0]), pytrace=False)
 
 
 def _needs_backend(item: pytest.Item) -> bool:

@@ -10,12 +10,14 @@ import pytest
 from syncbench._capture import backends
 from syncbench._events import Event, Location, RaceEvent, Sync, Wait
 from syncbench._hooks.patches import patched
-from syncbench._pytest.devices import Devices, uses_of
+from syncbench._pytest.devices import Devices, failing_at_faults, uses_of
 from syncbench._text.escape import terminal_line
 from syncbench._text.races import sentence
 
 
 class MaxSyncs:
+    """The plugin that counts the syncs of each marked test's body. A pytest run has one."""
+
     def __init__(self, devices: Devices) -> None:
         self._devices = devices
 
@@ -47,15 +49,15 @@ class MaxSyncs:
 
         backend = backends.required("max_syncs")
         before = uses_of(backend)
-        with backend.session.listening(keep):
+        with backend.session.listening(keep), failing_at_faults():
             yield
         if not (syncs or races):
             self._devices.require_use(item, backend, before)
         if lines := [*_excess(syncs, limit, backend.name), *dict.fromkeys(map(_race, races))]:
             pytest.fail("\n".join(map(terminal_line, lines)), pytrace=False)
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        """A skipped gate looks like a green one."""
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        """A skipped gate looks like a green one. pytest exports the reporter's class only from 8.4 on."""
         root = terminalreporter.config.rootpath
         skipped = []
         for report in terminalreporter.stats.get("skipped", []):

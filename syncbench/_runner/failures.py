@@ -2,11 +2,13 @@
 
 import sys
 import traceback
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from syncbench._errors import UsageError
+from syncbench._hooks import faults
 from syncbench._secrets import redact_text
 from syncbench._text.escape import terminal_line
 
@@ -24,16 +26,22 @@ class NoStepError(Exception):
 
 @dataclass
 class Attempt:
-    """A block of the user's code. If it raises, the traceback is shown and the other work goes on."""
+    """A block of the user's code. If it raises, the traceback is shown and the other work goes on.
+
+    A fault in one of our hooks is a failure of the block too, though the block runs to its end.
+    """
 
     case: str
     doing: str
     failure: str | None = None
+    _listening: ExitStack = field(default_factory=ExitStack)
 
     def __enter__(self) -> Self:
+        self._listening.enter_context(faults.listening(self._hear_fault))
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        self._listening.close()
         # Not only Exception: sys.exit(), pytest.fail() and a cancelled task are the case's failures too.
         if error is None or isinstance(error, KeyboardInterrupt | DefinitionError):
             return False
@@ -44,6 +52,9 @@ class Attempt:
             lines = [f"{self.case}: {self.doing} raised", *_users_traceback(error).split("\n")]
             print("\n".join(map(terminal_line, lines)), file=sys.stderr)
         return True
+
+    def _hear_fault(self, text: str) -> None:
+        self.failure = self.failure or redact_text(text)
 
 
 def describe(error: BaseException) -> str:

@@ -137,6 +137,7 @@ class _RunningCase:
                 counting.fold.run(name=self.file.name, variant=variant, source=self.backend.name)
             )
             run.used_device = counting.used_device
+            run.notes = list(dict.fromkeys([*self.backend.session.limits, *run.notes]))
         if attempt.failure:
             _mark_partial(run, attempt.failure)
             return run

@@ -6,16 +6,13 @@ frame is on the stack.
 """
 
 import contextlib
-import dis
-import inspect
 import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
-_GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
-_COROUTINES = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE
-_SEND = dis.opmap["SEND"]
+from syncbench._python import is_coroutine, is_delegating, is_generator
+
 _TEST_RUNNERS = ("_pytest.fixtures", "pluggy._callers")
 _ENTERING = ("__enter__", "__aenter__")
 
@@ -41,7 +38,7 @@ def must_be_tied(owner: FrameType, block: Block) -> bool:
     if _yields(owner):
         driver = _driver(owner)
         return not (driver and driver.f_globals.get("__name__") in _TEST_RUNNERS)
-    return bool(owner.f_code.co_flags & _COROUTINES) and not block.forbidden
+    return is_coroutine(owner.f_code) and not block.forbidden
 
 
 @contextlib.contextmanager
@@ -67,18 +64,13 @@ def tied_block() -> Block | None:
 def _driver(frame: FrameType) -> FrameType | None:
     """Its caller, but for generators that only hand on what it yields."""
     caller = frame.f_back
-    while caller and _yields(frame) and _yields(caller) and _is_delegating(caller):
+    while caller and _yields(frame) and _yields(caller) and is_delegating(caller):
         caller = caller.f_back
     return caller
 
 
-def _is_delegating(frame: FrameType) -> bool:
-    """Python 3.12 points at the cache that follows the instruction."""
-    return _SEND in frame.f_code.co_code[frame.f_lasti - 2 : frame.f_lasti + 1 : 2]
-
-
 def _yields(frame: FrameType) -> bool:
-    return bool(frame.f_code.co_flags & _GENERATORS)
+    return is_generator(frame.f_code)
 
 
 def _is_entering(frame: FrameType) -> bool:

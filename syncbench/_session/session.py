@@ -1,6 +1,5 @@
 """The hub between a backend, which reports what the program does, and whoever listens."""
 
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,9 +9,10 @@ from typing import Literal
 
 from syncbench._errors import ForbiddenSyncError
 from syncbench._events import Event, Kind, Note, Stall, Sync, Wait
+from syncbench._hooks.faults import guarded, report
 from syncbench._options import DEFAULT_OPTIONS, RunOptions
 from syncbench._session.blocks import Block, tied_block
-from syncbench._source.sites import Locator, Place
+from syncbench._source.sites import NOWHERE, Locator, Place
 
 Listener = Callable[[Event], None]
 
@@ -51,7 +51,11 @@ def block_in_force() -> Block:
 
 
 class Session:
-    """One stay inside a backend."""
+    """One stay inside a backend: it turns the backend's reports into events, and hands them to listeners.
+
+    `backends.running` makes it, and it lasts until the backend is switched off. Any thread may report, and
+    listeners are called on that thread, inside the program's own call. Their faults never reach it.
+    """
 
     def __init__(self, working_directory: Path | None = None, options: RunOptions = DEFAULT_OPTIONS) -> None:
         self.options = options
@@ -59,6 +63,8 @@ class Session:
         self.wants_launches = False
         """Launches, event records and stream waits cost time to describe, and only a few steps need them."""
         self.notes: list[str] = []
+        self.limits: list[str] = []
+        """The notes that hold for every run of this session, whatever its program does."""
         # Replaced whole, never changed in place, so that emitting needs no lock.
         self._listeners: tuple[Listener, ...] = ()
         self._lock = threading.Lock()
@@ -77,13 +83,20 @@ class Session:
         if not rules.unobserved:
             event.thread = threading.get_ident()
             for listener in self._listeners:
-                listener(event)
+                try:
+                    listener(event)
+                except Exception as error:
+                    report(error)
 
     def note(self, text: str, *, is_on_times: bool = False) -> None:
         """Tell the report, once, of something that the backend cannot see or model."""
         if text not in self.notes and not rules.unobserved:
             self.notes.append(text)
             self.emit(Note(text=text, is_on_times=is_on_times))
+
+    def limit(self, text: str) -> None:
+        self.limits += [text] * (text not in self.limits)
+        self.note(text)
 
     def wait(
         self,
@@ -105,7 +118,7 @@ class Session:
         forbidden, allowed = block_in_force()
         if rules.unobserved or not (self._listeners or forbidden):
             return
-        place = place or self.locator.resolve(self.locator.raw_stack(sys._getframe(1)))
+        place = place or self._here() or NOWHERE
         sync = Sync(kind, op, place.site, place.caller, place.stack, in_backward, allowed, names=place.names)
         if breaks_graph or ran_eagerly:
             sync = replace(sync, breaks_graph=breaks_graph, ran_eagerly=ran_eagerly)
@@ -120,7 +133,7 @@ class Session:
     ) -> None:
         """Report a stall at `place`, which is by default the current line."""
         if self._listeners:
-            place = place or self.locator.here()
+            place = place or self._here() or NOWHERE
             sync = Sync(
                 kind,
                 op,
@@ -131,6 +144,10 @@ class Session:
                 names=place.names,
             )
             self.emit(Stall(sync=sync, stream=stream, nbytes=nbytes))
+
+    @guarded
+    def _here(self) -> Place:
+        return self.locator.here()
 
 
 def _describe(sync: Sync) -> str:

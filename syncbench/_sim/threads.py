@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any
 
 from syncbench._hooks.thread_hooks import in_each_new_thread, set_hook
+from syncbench._python import PROFILES_ALL_THREADS
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.mode import MODE
 from syncbench._sim.private.dispatcher import COMPOSITES, KERNELS
@@ -41,9 +42,9 @@ def _hook(frame: FrameType | None, event: object, argument: object) -> None:
 def _hook_other_threads() -> None:
     if len(sys._current_frames()) == 1:
         return
-    if sys.version_info >= (3, 12):
+    if PROFILES_ALL_THREADS:
         own = sys.getprofile()
-        sys._setprofileallthreads(_hook)
+        sys._setprofileallthreads(_hook)  # type: ignore[attr-defined, unused-ignore]
         sys.setprofile(own)
     else:
         _hook_other_threads_through_c()

@@ -1,7 +1,5 @@
 """From the Python stack to a site and its caller."""
 
-import dis
-import itertools
 import re
 import sys
 from dataclasses import dataclass, replace
@@ -9,11 +7,12 @@ from pathlib import Path
 from types import CodeType, FrameType
 
 from syncbench._events import Location, LoopLines
+from syncbench._python import line_of_condition
 from syncbench._secrets import redact_source
 from syncbench._source import paths
 from syncbench._source.excerpts import excerpt_at
-from syncbench._source.statements import loop_around, statement_at
-from syncbench._source.syntax import names_at
+from syncbench._source.statements import statement_at
+from syncbench._source.syntax import loops_around, names_at
 
 _THIN_WRAPPERS = (
     "torch/_compile.py",
@@ -39,7 +38,6 @@ _REFERENCE_CASES = "syncbench/cases/"
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<locals>")
 _AFTER_GRAPH_BREAK = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 """How Dynamo names the rest of a function."""
-_TO_BOOL = dis.opmap.get("TO_BOOL")
 _DEEPEST_STACK = 40
 _MOST_CACHED_PLACES = 20_000
 
@@ -55,6 +53,10 @@ class Place:
     caller: Location | None
     stack: tuple[Location, ...]
     names: str = ""
+
+
+NOWHERE = Place(None, None, ())
+"""Where a sync is put that could not be located. It still counts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +75,10 @@ def is_thin_wrapper(file: str) -> bool:
 
 
 class Locator:
-    """Resolves stacks to places. It caches, since a loop comes by the same few places again and again."""
+    """Resolves stacks to places. Each session has one, which all threads share.
+
+    It caches, since a loop comes by the same few places again and again.
+    """
 
     def __init__(self, working_directory: Path) -> None:
         self._working_directory = working_directory.resolve()
@@ -94,9 +99,9 @@ class Locator:
         users = (depth for depth, file in enumerate(files) if file.is_users and file.name != "<string>")
         outermost = max(users, default=len(files))
         return [
-            (file.name, *lines)
+            (file.name, loops[0].first, loops[0].last)
             for file, (code, line) in zip(files[: outermost + 1], stack, strict=False)
-            if not file.name.startswith("torch/") and (lines := loop_around(code.co_filename, line))
+            if not file.name.startswith("torch/") and (loops := loops_around(code.co_filename, line))
         ]
 
     def raw_stack(self, frame: FrameType | None) -> RawStack:
@@ -107,9 +112,7 @@ class Locator:
             code = frame.f_code
             file = files.get(code.co_filename) or self._learn_file(frame)
             if not file.is_skipped:
-                line = frame.f_lineno or code.co_firstlineno
-                if _TO_BOOL and not stack and code.co_code[frame.f_lasti] == _TO_BOOL:
-                    line = _line_of_condition(frame) or line
+                line = (not stack and line_of_condition(frame)) or frame.f_lineno or code.co_firstlineno
                 stack.append((code, line))
             elif file.ends_stack:
                 break
@@ -167,12 +170,6 @@ class Locator:
             )
         self._files[filename] = file
         return file
-
-
-def _line_of_condition(frame: FrameType) -> int | None:
-    """Where `if x:` breaks a graph on Python 3.13, Dynamo gives a position to the jump, not to the test."""
-    positions = itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
-    return next((line for line, _, column, _ in positions if column is not None), None)
 
 
 def _function_name(code: CodeType) -> str:

@@ -1,12 +1,10 @@
 """The statements around a line of source."""
 
-import ast
 import functools
 import io
 import linecache
 import re
 import tokenize
-import warnings
 
 
 def statement_at(filename: str, line: int) -> str:
@@ -21,24 +19,6 @@ def statement_at(filename: str, line: int) -> str:
         return _logical_lines("".join(lines)).get(line) or lines[line - 1].strip()
     except (SyntaxError, tokenize.TokenError):  # the file changed after it was imported
         return lines[line - 1].strip()
-
-
-@functools.lru_cache(maxsize=1024)
-def loop_around(filename: str, line: int) -> tuple[int, int] | None:
-    """The first and last line of the outermost loop around `line` in its function."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the program had them when it imported the file
-            tree = ast.parse("".join(linecache.getlines(filename)))
-    except (SyntaxError, ValueError):
-        return None
-    loop = None
-    for node in ast.walk(tree):  # outer nodes come first
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.For | ast.AsyncFor | ast.While):
-            last = node.body[-1].end_lineno or node.lineno
-            if node.lineno <= line <= last:
-                is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-                loop = None if is_function else loop or (node.lineno, last)
-    return loop
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,8 +1,7 @@
-"""What a file's syntax tree says of a line: the loops around it, and the names in use there."""
+"""What a file's syntax tree says of a line: the loops around it, its subscripts, and the names in use."""
 
 import ast
 import builtins
-import dis
 import functools
 import linecache
 import sys
@@ -11,6 +10,8 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
+
+from syncbench._python import ESCAPE_WARNING, INLINES_COMPREHENSIONS, Span, jumps_back
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Loop = ast.For | ast.AsyncFor | ast.While
@@ -21,10 +22,8 @@ _COMPREHENSION_NAMES = {
     ast.DictComp: "<dictcomp>",
     ast.GeneratorExp: "<genexpr>",
 }
-_INLINED = (ast.ListComp, ast.SetComp, ast.DictComp) if sys.version_info >= (3, 12) else ()
+_INLINED = (ast.ListComp, ast.SetComp, ast.DictComp) if INLINES_COMPREHENSIONS else ()
 _POLLING_CALLS = {"sleep", "wait", "poll", "qsize", "get_nowait", "is_set", "is_alive", "done", "ready"}
-_BACKWARD_JUMPS = frozenset(opcode for name, opcode in dis.opmap.items() if "BACKWARD" in name)
-_ESCAPE_WARNING = SyntaxWarning if sys.version_info >= (3, 12) else DeprecationWarning
 _parsing = threading.RLock()
 """Neither `ast.parse` nor `catch_warnings` is safe in two threads at once."""
 _WEIGHTS = {"parameters", "buffers", "modules", "children", "state_dict", "param_groups"}
@@ -40,6 +39,8 @@ class LoopSyntax:
     last: int
     polls: bool = False
     """It waits for something else to happen, so timing decides how often it goes round in vain."""
+    is_open_ended: bool = False
+    """It is a `while` loop, or runs over `count()` or `cycle()`: it has no items to run out of."""
 
     @property
     def is_compact(self) -> bool:
@@ -48,10 +49,29 @@ class LoopSyntax:
 
 def loops_of(code: CodeType) -> tuple[LoopSyntax, ...]:
     """The loops that a frame of `code` runs itself, outer ones first."""
-    if _BACKWARD_JUMPS.isdisjoint(code.co_code[::2]):  # which spares most files their parsing
+    if not jumps_back(code):  # which spares most files their parsing
         return ()
     first_line = 0 if code.co_name == "<module>" else code.co_firstlineno
     return _loops_by_scope(code.co_filename).get((code.co_name, first_line), ())
+
+
+@functools.lru_cache(maxsize=1024)
+def loops_around(filename: str, line: int) -> tuple[LoopSyntax, ...]:
+    """The loop statements around `line` in its function, outer ones first."""
+    tree = _tree(filename)
+    loops = (
+        _loop(node) for node in ast.walk(_function_around(tree, line) or tree) if isinstance(node, _Loop)
+    )
+    return tuple(loop for loop in loops if loop.first <= line <= loop.last)
+
+
+@functools.lru_cache(maxsize=4096)
+def subscript_at(filename: str, span: Span) -> ast.Subscript | None:
+    """The subscript whose text is exactly `span`. None without the source, or if that has changed."""
+    subscripts = (node for node in ast.walk(_tree(filename)) if isinstance(node, ast.Subscript))
+    return next(
+        (s for s in subscripts if (s.lineno, s.end_lineno, s.col_offset, s.end_col_offset) == span), None
+    )
 
 
 def statement_lines(source: str, line: int) -> LoopSyntax | tuple[int, int] | None:
@@ -130,7 +150,7 @@ def _tree(filename: str) -> ast.Module:
 def _parse(source: str) -> ast.Module:
     try:
         # The program had these warnings when it imported the file.
-        with _parsing, warnings.catch_warnings(action="ignore", category=_ESCAPE_WARNING):
+        with _parsing, warnings.catch_warnings(action="ignore", category=ESCAPE_WARNING):
             return ast.parse(source)
     except (SyntaxError, ValueError):
         return ast.Module([], [])
@@ -163,7 +183,10 @@ def _loop(node: _Loop | _Comprehension) -> LoopSyntax:
     header_end = _header_end(node)
     body = header_end + 1 if node.body[0].lineno > header_end else node.lineno
     polls = isinstance(node, ast.While) and any(map(_is_polling, _own_nodes(node)))
-    return LoopSyntax(node.lineno, body, node.body[-1].end_lineno or node.lineno, polls)
+    is_open_ended = isinstance(node, ast.While) or (
+        isinstance(node.iter, ast.Call) and _name(node.iter.func) in ("count", "cycle")
+    )
+    return LoopSyntax(node.lineno, body, node.body[-1].end_lineno or node.lineno, polls, is_open_ended)
 
 
 def _header_end(node: ast.stmt) -> int:

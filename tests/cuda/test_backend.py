@@ -54,6 +54,8 @@ STATEMENTS = {
     "matrix[:, matrix[0].isnan()]": [("shape", "__getitem__")],
     "(lambda chosen: x[chosen])(mask)": [("shape", "__getitem__")],
     "x[mask] = matrix[0, :1]": [("shape", "__setitem__")],
+    "matrix[-1, :][mask[:3]]": [("unknown", "__getitem__")],
+    "x[mask] += 1": [("shape", "__getitem__"), ("shape", "__setitem__")],
     "x[[0, 1]]": [("upload", "__getitem__")],
     "matrix[module.rows, 1:]": [("upload", "__getitem__")],
     "n = x.long().sum(); x[:n]": [("read", "__getitem__")],
@@ -111,8 +113,10 @@ STATEMENTS = {
 
 
 @pytest.mark.parametrize(("statement", "expected"), STATEMENTS.items())
-def test_each_wait_counts_once(statement, expected):
-    scope = names()
+def test_each_wait_counts_once(statement, expected, tmp_path):
+    scope, file = names(), tmp_path / "statement.py"
+    file.write_text(statement)  # the kind of a subscript is read from its source
+    statement = compile(statement, file, "exec")
     exec(statement, scope)  # a first call may load a library, which waits
     with true_waits() as witness:
         exec(statement, scope)
@@ -294,6 +298,25 @@ def test_naming_a_subscript_keeps_no_tensor_alive(x):
     x[mask]
     del mask
     assert dropped() is None
+
+
+def test_naming_a_subscript_leaves_the_programs_locals_alone(x):
+    def train(rate=0.1):
+        config = locals()
+        before, mask = dict(config), x > 0
+        x[mask]
+        return config, before
+
+    with syncbench.watch() as recording:
+        config, before = train()
+    assert config.keys() == before.keys() == {"rate", "x"}
+    assert [sync.kind for sync in recording.syncs] == ["shape"]
+
+
+def test_a_subscript_without_source_is_counted_with_no_kind(x):
+    with syncbench.watch() as recording:
+        exec("x[x > 0]", {"x": x})
+    assert [(sync.kind, sync.op) for sync in recording.syncs] == [("unknown", "__getitem__")]
 
 
 def wait_in_an_extension():

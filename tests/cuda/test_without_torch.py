@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 
-from syncbench._cuda import bytecode, operands
+from syncbench._cuda import bytecode
 from syncbench._cuda.warning_tap import WarningTap
 
 
@@ -13,12 +13,11 @@ class Anything:
     """Notes the caller's frame whenever it is called, subscripted or tested."""
 
     def __init__(self):
-        self.actions, self.positions, self.places = [], [], []
+        self.actions, self.positions = [], []
 
     def _note(self):
         frame = sys._getframe(2)
         self.actions.append(bytecode.action_at(frame.f_code, frame.f_lasti))
-        self.places.append((frame.f_code, frame.f_lasti))
         self.positions.append(bytecode.position_of(frame, ()))
 
     def __getattr__(self, name):
@@ -45,34 +44,6 @@ def test_actions(statement, instruction, callee):
     x = Anything()
     exec(statement, {"x": x})
     assert (x.actions[-1].instruction, x.actions[-1].callee) == (instruction, callee)
-
-
-def spelled(operand):
-    return (
-        tuple(map(spelled, operand.parts))
-        or ".".join(operand.names[-1:] if operand.form == "call" else operand.names)
-        or operand.form
-    )
-
-
-@pytest.mark.parametrize(
-    ("subscript", "index"),
-    [
-        ("x[i]", "i"),
-        ("x[x.a.b]", "x.a.b"),
-        ("x[i > 0]", "comparison"),
-        ("x[[1, 2, 3]]", "list"),
-        ("x[:i]", ("constant", "i")),
-        ("x[i, x.isnan(i, k=1), [i]]", ("i", "isnan", "list")),
-        ("x[i + 1]", "other"),
-        ("x[[i][0] if x else j + 1]", "other"),
-    ],
-)
-@pytest.mark.parametrize("scope", ["{}", "def f(x, i, j):\n j = i; {}\nf(x, i, j)"])
-def test_operands(subscript, index, scope):
-    x = Anything()
-    exec(scope.format(subscript), {"x": x, "i": 1, "j": 2})
-    assert spelled(operands.subscript_at(*x.places[-1])[1]) == index
 
 
 @pytest.mark.parametrize(

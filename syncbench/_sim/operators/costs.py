@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from syncbench._events import Launch
+from syncbench._hooks.faults import guarded
 from syncbench._sim.device import forward_lines
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.operators.kernel_sizes import kernels_of
@@ -20,6 +21,7 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+@guarded
 def report_launch(name: str, args: Sequence[Any], result: Any) -> None:
     """Report the kernels of the ATen operator `name`, unless it is a piece of something fused."""
     if _thread.is_in_fused_call:

@@ -5,6 +5,7 @@ import pkgutil
 from collections import defaultdict
 from collections.abc import Sequence
 
+from syncbench._hooks.faults import guarded
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.private import dispatcher
 from syncbench._sim.private.internals import RELEASE
@@ -55,18 +56,26 @@ def apply(rules: Sequence[Rule], op: str, call: Call) -> bool:
     The caller has switched the interception off, since the rules compute with tensors.
     """
     for rule in rules:
-        if isinstance(rule, Refuses) and rule.when(call):
+        if isinstance(rule, Refuses) and _times(rule, call):
             raise rule.error(rule.message)
         if isinstance(rule, Cautions):
             gpu.caution(rule.text)
         if isinstance(rule, ReadsOnHost):
             gpu.host_reads(call[name] for name in rule.parameters.split())
     for rule in rules:
-        if isinstance(rule, Waits) and rule.when(call):
-            for _ in range(rule.times(call) if callable(rule.times) else rule.times):
+        if isinstance(rule, Waits):
+            for _ in range(_times(rule, call) or 0):
                 gpu.wait(rule.kind, op, operands=call.args)
     return hides(rules, call)
 
 
 def hides(rules: Sequence[Rule], call: Call) -> bool:
-    return any(isinstance(rule, Hides) and rule.when(call) for rule in rules)
+    return any(isinstance(rule, Hides) and _times(rule, call) for rule in rules)
+
+
+@guarded
+def _times(rule: Waits | Refuses | Hides, call: Call) -> int:
+    """How often a rule applies to a call."""
+    if not rule.when(call):
+        return 0
+    return (rule.times(call) if callable(rule.times) else rule.times) if isinstance(rule, Waits) else 1
