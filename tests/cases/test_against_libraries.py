@@ -28,7 +28,7 @@ def report():
 def fixed_upstream(library, what, case):
     return (
         f"{library} {version(library)} {what}. Upstream has probably fixed the problem: "
-        f"say so in docs/reference/cases/{case}.md, and expect the new behaviour here."
+        f"say so in docs/reference/cases.md, and expect the new behaviour here."
     )
 
 

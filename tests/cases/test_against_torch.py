@@ -42,7 +42,7 @@ def test_torchs_class_still_syncs_twice():
         _, syncs = averaged(AveragedModel, "ema", "own_buffers", "device_counter")
     assert syncs == [2, 2, 2, 2], (
         f"AveragedModel of torch {torch.__version__} makes {syncs} syncs. If that is fewer, upstream has "
-        "fixed the problem: say so in docs/reference/cases/averaged_model.md, and expect it of `installed`."
+        "fixed the problem: say so in docs/reference/cases.md, and expect it of `installed`."
     )
 
 

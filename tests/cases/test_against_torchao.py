@@ -33,7 +33,7 @@ def test_the_same_gradients_are_lost_at_the_same_syncs(name):
             )
             assert theirs == pytest.approx(ours, abs=0.05 if variant is case.before else 0.005), (
                 "If torchao now loses less under fp16, upstream has eased the problem: "
-                "say so in docs/reference/cases/autocast_underflow.md."
+                "say so in docs/reference/cases.md."
             )
             update = variant("cuda", scheme)
             assert type(update.frozen[0].weight).__module__.startswith("torchao")

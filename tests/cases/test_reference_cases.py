@@ -31,7 +31,7 @@ FAILING_CHECKS = {
     },
     ("autocast_underflow", "before"): {"gradients_survive"},
 }
-UPSTREAM_HINT = "if only `installed` differs, this torch has changed AveragedModel: see docs/reference/cases"
+UPSTREAM_HINT = "if only `installed` differs, this torch has changed AveragedModel: see the manual"
 
 
 @pytest.fixture(scope="module")
@@ -106,8 +106,8 @@ def test_a_case_imports_nothing_of_ours_and_has_a_page(name):
     tree = ast.parse(Path(cases.__file__).with_name(f"{name}.py").read_text())
     imports = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
     assert not [line for line in imports if re.search(r"syncbench|from \.", line)]
-    page = (ROOT / "docs/reference/cases" / f"{name}.md").read_text()
-    assert all(f"| `{variant}` |" in page for variant in SYNCS_PER_STEP[name])
+    _, section = (ROOT / "docs/reference/cases.md").read_text().split(f"## {name}\n")
+    assert all(f"`{variant}`" in section.partition("\n## ")[0] for variant in SYNCS_PER_STEP[name])
 
 
 def test_every_file_in_cases_is_built_in():
