@@ -11,7 +11,7 @@ from syncbench._errors import UsageError
 from syncbench._profile.program import for_another_machine
 from syncbench._record.result import FORMAT, Result
 from syncbench._same_results.judge import Judge
-from syncbench._same_results.trial import Trial
+from syncbench._same_results.trial import RepeatInterrupted, Trial
 from syncbench._sandbox.git import WORKING_TREE, Revision
 from syncbench._secrets import redact_source
 from syncbench._text.units import counted, listed
@@ -51,15 +51,13 @@ def _run_sides(space: Workspace, old: Revision, new: Revision) -> list[Trial]:
     notes = list(_doubts(space, before, after))
     for trial in (before, after):
         trial.run.notes += notes
-    options = replace(space.job.options, trace_folder=None)
-    judge = Judge(
-        before,
-        lambda: space.run("before again, since the results differ", old, options=options),
-        space.job.tolerance,
-    )
-    after.run.checks += judge.checks(after)
+    try:
+        after.run.checks += Judge(before, tolerance=space.job.tolerance).checks(after)
+    except RepeatInterrupted:
+        after.run.partial, after.run.failure = True, "the comparison was interrupted"
+        return [before, after]
     if space.job.pairs:
-        timed = replace(options, measure="steps")
+        timed = replace(space.job.options, trace_folder=None, measure="steps")
         time_in_pairs(
             before.run,
             after.run,

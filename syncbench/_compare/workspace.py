@@ -2,25 +2,22 @@
 
 import os
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from syncbench._capture.tensors.summaries import FOLDER_VARIABLE
 from syncbench._errors import UsageError
 from syncbench._events import Source
 from syncbench._options import RunOptions
 from syncbench._profile.program import profile, program_name, require_command
 from syncbench._record.result import Run
-from syncbench._same_results.checkpoints import read_checkpoints
-from syncbench._same_results.gaps import read_kept
-from syncbench._same_results.trial import Trial
+from syncbench._same_results.recording import recording
+from syncbench._same_results.trial import AS_IT_IS, Conditions, Trial
 from syncbench._sandbox.git import WORKING_TREE, Repository, Revision
 from syncbench._sandbox.local_files import LocalFiles
-from syncbench._sandbox.same_files import read_output, require_file_or_nothing, vacated
+from syncbench._sandbox.same_files import require_file_or_nothing, vacated
 from syncbench._sandbox.sandbox import Sandbox
 from syncbench._sandbox.scratch import scratch_folder
 from syncbench._secrets import redact_command, redact_source
@@ -74,6 +71,7 @@ class Workspace:
         options: RunOptions | None = None,
         keep_values: bool = True,
         quiet: bool = False,
+        conditions: Conditions = AS_IT_IS,
     ) -> Trial:
         """Run the job in a fresh copy of `revision`, by default of the working tree.
 
@@ -95,6 +93,7 @@ class Workspace:
                     changed,
                     keep_values and not options.shapes_only,
                     quiet,
+                    conditions,
                 )
                 self._refuse_leaks(revision, changed)
                 trial.run.notes += self._provenance(revision, trial.run)
@@ -104,26 +103,48 @@ class Workspace:
             run.partial, run.failure = True, "the comparison was interrupted"
             trial = Trial(run, is_interrupted=True)
         trial.run.revision, trial.run.command = revision.label, self.command
+
+        def repeat(conditions: Conditions) -> Trial:
+            why = (
+                "in fp32, to tell a change from rounding"
+                if conditions.is_wide
+                else "since the results differ"
+            )
+            print(terminal_line(f"syncbench: running {variant} again, {why}"), file=sys.stderr, flush=True)
+            untraced = replace(options, trace_folder=None)
+            return self.run(
+                variant, revision, edits=edits, options=untraced, quiet=True, conditions=conditions
+            )
+
+        trial.repeat = repeat
         return trial
 
     def _profile(
-        self, variant: str, options: RunOptions, changed: set[str], keep_values: bool, quiet: bool
+        self,
+        variant: str,
+        options: RunOptions,
+        changed: set[str],
+        keep_values: bool,
+        quiet: bool,
+        conditions: Conditions,
     ) -> Trial:
         job, sandbox = self.job, self._sandbox
         paths = {redact_source(str(path)): sandbox.output_path(path) for path in job.same}
         command, environment = [sandbox.relocated(word) for word in job.command], sandbox.environment(changed)
         require_command(command, sandbox.cwd, environment)
         with ExitStack() as stack:
-            values = stack.enter_context(tempfile.TemporaryDirectory(dir=self._scratch))
+            outputs = stack.enter_context(
+                recording(self._scratch, conditions, keep_values=keep_values, quiet=quiet)
+            )
             for path in paths.values():
                 stack.enter_context(vacated(path))
             interrupted = threading.Event()
             run = profile(
-                [*sandbox.launcher(quiet=quiet), *command],
+                [*outputs.launcher, *sandbox.launcher(quiet=False), *command],
                 options,
                 cwd=sandbox.cwd,
                 named_from=Path.cwd(),
-                env=environment | {FOLDER_VARIABLE: values if keep_values else ""},
+                env=environment | outputs.environment,
                 name=self.name,
                 variant=variant,
                 on_interrupt=interrupted.set,
@@ -131,10 +152,8 @@ class Workspace:
             log = sandbox.log()
             trial = Trial(run, opened=log["own"], foreign_modules=log["elsewhere"])
             trial.is_interrupted = interrupted.is_set()
-            trial.outputs = {name: read_output(path, name, job.max_bytes) for name, path in paths.items()}
-            if keep_values and not run.partial:
-                trial.live = read_kept(Path(values))
-                trial.saved = read_checkpoints(sandbox.written_files(), trial.live)
+            named = {name: path for name, path in paths.items() if path.is_file()}
+            outputs.collect(trial, sandbox.written_files() | named, job.same, job.max_bytes)
         run.failure = run.failure and sandbox.without_its_path(run.failure)
         run.notes = [sandbox.without_its_path(note) for note in run.notes]
         run.notes_on_times = [sandbox.without_its_path(note) for note in run.notes_on_times]

@@ -9,7 +9,7 @@ from syncbench._same_results.file_checks import file_check
 from syncbench._same_results.gaps import paired
 from syncbench._same_results.rounding import Rounding
 from syncbench._same_results.tensor_checks import TensorCheck, not_checked
-from syncbench._same_results.trial import Trial
+from syncbench._same_results.trial import Conditions, RepeatInterrupted, Trial
 
 PARAMETERS = "parameters"
 SAVED_TENSORS = "saved tensors"
@@ -36,6 +36,10 @@ class Judge:
     @functools.cached_property
     def _second(self) -> Trial | None:
         second = self._run_again() if self._run_again else None
+        if not self._run_again and self._before.repeat:
+            second = self._before.repeat(Conditions(skews_clock=True))
+            if second.is_interrupted:
+                raise RepeatInterrupted(second.run)
         return None if second is None or second.run.partial else second
 
     def checks(self, after: Trial) -> list[Check]:

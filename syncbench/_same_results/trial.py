@@ -1,9 +1,22 @@
 """What the judge is given of each run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from syncbench._capture.tensors.summaries import TensorRecord
 from syncbench._record.result import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """How a run that the judge asks for departs from the first."""
+
+    skews_clock: bool = False
+    is_wide: bool = False
+    """It computes in fp32 where the program asks for 16 bits."""
+
+
+AS_IT_IS = Conditions()
 
 
 @dataclass
@@ -20,3 +33,12 @@ class Trial:
     foreign_modules: set[str] = field(default_factory=set)
     """The Python files that it opened outside the repository and the standard library."""
     is_interrupted: bool = False
+    repeat: "Callable[[Conditions], Trial] | None" = None
+    """Runs the same code once more."""
+
+
+class RepeatInterrupted(Exception):
+    """The user interrupted a run that the judge had asked for."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run

@@ -8,12 +8,11 @@ import venv
 from pathlib import Path
 from types import SimpleNamespace
 
-from syncbench._compare import workspace
 from syncbench._compare.revisions import compare_revisions
 from syncbench._compare.workspace import Job
 from syncbench._hooks.patches import patched
 from syncbench._options import RunOptions
-from syncbench._sandbox.same_files import read_output
+from syncbench._same_results.recording import Recording
 
 REPORTS_ITS_LIBRARY = """
     import json
@@ -69,13 +68,13 @@ def environment(folder):
 def compare(before="HEAD", after=".", *command, same=("seen.json",), **options):
     """The result, and what each run left in the files of `same`."""
     command = [str(word) for word in command] or [sys.executable, "run.py"]
-    seen = []
+    seen, collect = [], Recording.collect
 
-    def read_and_keep(*arguments):
-        seen.append(read_output(*arguments))
-        return seen[-1]
+    def collect_and_keep(recording, trial, *arguments):
+        collect(recording, trial, *arguments)
+        seen.extend(trial.outputs.values())
 
-    with patched(workspace, "read_output", read_and_keep):
+    with patched(Recording, "collect", collect_and_keep):
         result = compare_revisions(
             before,
             after,

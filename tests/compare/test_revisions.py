@@ -167,8 +167,8 @@ def test_edits_reach_the_copy_alone(changed, capfd):
         edited = space.run("after", edits={"lib/core.py": b"VERSION = 1"}, quiet=True)
         assert capfd.readouterr() == ("", "")
         plain = space.run("before")
+        assert overall(Judge(plain).checks(edited)) == "changed"
     assert (edited.outputs, plain.outputs) == ({"seen.json": b"1"}, {"seen.json": b'"new"'})
-    assert overall(Judge(plain).checks(edited)) == "changed"
     assert changed.snapshot() == untouched
 
 
