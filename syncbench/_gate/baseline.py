@@ -60,7 +60,7 @@ class Budget(Statement, kw_only=True):
 
 
 class Rate(_Strict, kw_only=True):
-    """How often something happened in the gated passes of a loop. The fields are those of a `Pace`."""
+    """How often something happened in the gated passes of a loop. The fields are those of a `LoopRate`."""
 
     per_pass: _Count = 0
     extra: _Count = 0

@@ -1,13 +1,11 @@
 """From a run to what a baseline would hold of it."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import asdict, replace
 
 from syncbench._diff.matching import Identity, by_identity, identity
-from syncbench._events import Location
 from syncbench._gate.baseline import (
     FORMAT,
     Baseline,
@@ -19,13 +17,10 @@ from syncbench._gate.baseline import (
     Statement,
     StepKind,
 )
-from syncbench._record.paces import side_by_side
-from syncbench._record.result import Pace, Phase, Run, Site, SourceLoop
-from syncbench._record.steps import LISTED_STEPS
+from syncbench._record.rates import count_in, side_by_side, with_steps_as_loop
+from syncbench._record.result import LoopRate, Run, Site, SourceLoop
 
 _AT_WORK = ("steps", "outer", "model")
-STEPS = "steps"
-"""The id of the loop that stands for a run's steps, where no loop in the source holds them."""
 
 
 @dataclass(frozen=True)
@@ -52,53 +47,13 @@ def versions_of(run: Run) -> dict[str, str]:
     return {name: version.partition("+")[0] for name, version in versions.items() if version}
 
 
-def count_in(sites: Iterable[Site], *phases: Phase) -> int:
-    return sum(site.phases.get(phase, 0) for site in sites for phase in phases)
-
-
 def gated_part(run: Run, baseline: Baseline) -> Run:
     """The run without what is allowed or ignored. Its steps are a loop, if no other loop holds them."""
 
     def gated(sites: list[Site]) -> list[Site]:
         return [site for site in sites if site.allowed is None and not baseline.ignoring(identity(site).file)]
 
-    run = replace(run, sites=gated(run.sites), stalls=gated(run.stalls))
-    if run.steps < 2 or any(_may_hold_steps(loop, run) for loop in run.loops):
-        return run
-    loop = SourceLoop(
-        id=STEPS, location=Location("", 0, ""), role="steps", passes=run.steps, longest=run.steps
-    )
-    loop.has_warm_up = count_in([*run.sites, *run.stalls], "first") > 0
-    return replace(
-        run,
-        loops=[*run.loops, loop],
-        sites=[_in_steps(site, run.steps) for site in run.sites],
-        stalls=[_in_steps(site, run.steps) for site in run.stalls],
-    )
-
-
-def _may_hold_steps(loop: SourceLoop, run: Run) -> bool:
-    calls_modules = loop.role == "model" or loop.depends_on_timing
-    return loop.role == "steps" or (run.step_basis == "module" and calls_modules)
-
-
-def _in_steps(site: Site, steps: int) -> Site:
-    if site.paces or not (count := count_in([site], "first", "steady", "periodic")):
-        return site
-    extra, listed = count_in([site], "periodic"), site.periodic_steps
-    first = 2 if site.per_step else min(listed, default=0)
-    pace = Pace(
-        loop=STEPS,
-        count=count,
-        warm_up=count_in([site], "first"),
-        per_pass=site.per_step,
-        extra=extra,
-        most_extra=math.ceil(extra / len(listed)) if listed else extra,
-        first=first,
-        earliest=first,
-        last=listed[-1] if 0 < len(listed) < LISTED_STEPS and not site.per_step else steps,
-    )
-    return replace(site, paces=[pace])
+    return with_steps_as_loop(replace(run, sites=gated(run.sites), stalls=gated(run.stalls)))
 
 
 def statements(run: Run) -> Iterator[tuple[Statement, list[Site]]]:
@@ -181,7 +136,7 @@ def _loop_budget(loop: SourceLoop) -> LoopBudget:
     )
 
 
-def _rate(pace: Pace, loop: LoopBudget) -> Rate:
+def _rate(pace: LoopRate, loop: LoopBudget) -> Rate:
     fewer = pace.per_pass * loop.gated_passes + pace.extra - (pace.count - pace.warm_up)
     # Processes whose steps are of different kinds can add up to more than the run's steps hold.
     extra, fewer = pace.extra + max(-fewer, 0), max(fewer, 0)

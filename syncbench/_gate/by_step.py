@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from syncbench._gate.baseline import Budget, RunBaseline, Statement
-from syncbench._gate.budgets import budget_of, count_in, one_offs, statements
+from syncbench._gate.budgets import budget_of, one_offs, statements
 from syncbench._gate.findings import Finding, Status, paired_with
+from syncbench._record.rates import count_in
 from syncbench._record.result import Run, Site
 
 

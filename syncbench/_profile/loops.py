@@ -23,7 +23,7 @@ from syncbench._capture.loops.positions import (
     WorkSubmitted,
 )
 from syncbench._events import Event, Stall, StepBegin, StepEnd, Wait
-from syncbench._record.paces import PaceTally, in_source_order
+from syncbench._record.rates import RateTally, in_source_order
 from syncbench._record.result import LoopRole, Run, Site, SourceLoop
 from syncbench._session.window import Window
 
@@ -39,7 +39,7 @@ class _Loop:
     visits: int = 0
     passes: int = 0
     longest: int = 0
-    tallies: defaultdict[object, PaceTally] = field(default_factory=lambda: defaultdict(PaceTally))
+    tallies: defaultdict[object, RateTally] = field(default_factory=lambda: defaultdict(RateTally))
     """By a sync's or a stall's type and key, by the id of an inner loop, or `WorkSubmitted`."""
 
     @functools.cached_property
@@ -209,11 +209,11 @@ def add_loops(run: Run, folds: Sequence[LoopFold]) -> None:
     for id, record in records.items():
         for key, tally in loops[id].tallies.items():
             if key in sites:
-                sites[key].paces = [*sites[key].paces, tally.pace(record)]
+                sites[key].paces = [*sites[key].paces, tally.rate(record)]
             elif key is WorkSubmitted:
-                record.handovers = tally.pace(record)
+                record.handovers = tally.rate(record)
             elif isinstance(key, str) and key in records:
-                records[key].starts = tally.pace(record)
+                records[key].starts = tally.rate(record)
     for id, record in records.items():
         record.is_bound = _is_bound(loops[id], record)
     run.loops = in_source_order(records.values())

@@ -22,7 +22,7 @@ from syncbench._events import (
 from syncbench._record.merge import as_rank, in_report_order, merge_ranks
 from syncbench._record.paths import commonest
 from syncbench._record.result import Race, Run, Site
-from syncbench._record.steps import Rhythm, Route, StepTally
+from syncbench._record.steps import Route, StepTally
 
 
 class Fold:
@@ -106,11 +106,10 @@ class _RankFold:
     def run(self, name: str, variant: str, source: Source, loops: Sequence[LoopLines]) -> Run:
         basis = next((basis for basis in STEP_BASES if self._tallies[basis].steps), None)
         tally = self._tallies[basis or "marked"]
-        rhythms = tally.finish(() if basis == "marked" else loops)  # nothing trails a mark
+        found = {key: _site(totals) for key, totals in self._sites.items()}
+        tally.finish(found, () if basis == "marked" else loops)  # nothing trails a mark
         sites, stalls = (
-            in_report_order(
-                _site(totals, rhythms[key]) for key, totals in self._sites.items() if key[0] is is_stall
-            )
+            in_report_order(site for key, site in found.items() if key[0] is is_stall)
             for is_stall in (False, True)
         )
         return Run(
@@ -128,7 +127,7 @@ class _RankFold:
         )
 
 
-def _site(totals: _SiteTotals, rhythm: Rhythm) -> Site:
+def _site(totals: _SiteTotals) -> Site:
     sync = totals.sync
     # Of two equally common paths, the later is more likely the loop's.
     stack, paths = commonest((route.stack, count) for route, count in reversed(totals.by_route.items()))
@@ -154,7 +153,4 @@ def _site(totals: _SiteTotals, rhythm: Rhythm) -> Site:
         breaks_graph=sync.breaks_graph,
         ran_eagerly=sync.ran_eagerly,
         reads_invented=totals.reads_invented,
-        per_step=rhythm.per_step,
-        phases=rhythm.phases,
-        periodic_steps=rhythm.periodic_steps,
     )

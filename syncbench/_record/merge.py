@@ -7,8 +7,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from syncbench._events import STEP_BASES, SiteKey
-from syncbench._record.paces import by_loop, merged_loops
 from syncbench._record.paths import commonest
+from syncbench._record.rates import by_loop, merged_loops
 from syncbench._record.result import PHASES, CallPath, Race, Rank, Run, Site, total_blocked_us
 from syncbench._record.steps import LISTED_STEPS, LISTED_TRACE_STEPS
 
@@ -58,6 +58,7 @@ def _merge(runs: list[Run], per_step: Callable[[Iterable[int]], int]) -> Run:
         stalls=_merge_alike((stall for run in runs for stall in run.stalls), per_step),
         loops=merged_loops(loop for run in runs for loop in run.loops),
         parameter_count=max(run.parameter_count for run in runs),
+        guarded_code=sorted({code for run in runs for code in run.guarded_code}),
         checks=[check for run in runs for check in run.checks],
         step_basis=next((run.step_basis for run in runs if run.step_basis), None),
         races=add_up_races(race for run in runs for race in run.races),
@@ -96,6 +97,8 @@ def _merge_sites(sites: list[Site], per_step: Callable[[Iterable[int]], int]) ->
         stack=stack,
         paths=paths,
         paces=list(by_loop(pace for site in sites for pace in site.paces).values()),
+        repeats=sum(site.repeats for site in sites),
+        branches=[branch for site in sites for branch in site.branches],
         count=sum(site.count for site in sites),
         blocked_us=total_blocked_us(sites),
         nbytes=max(filter(None, (site.nbytes for site in sites)), default=None),

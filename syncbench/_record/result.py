@@ -17,6 +17,8 @@ PHASES: tuple[Phase, ...] = ("setup", "first", "steady", "periodic", "teardown")
 LoopRole = Literal["steps", "outer", "model", "task", "polling", "plain"]
 """What a loop's passes do: end updates or marked steps; hold a loop that does; call a module; wait for work;
 or none of these. A task is a function that a pool, a loader or a thread calls, and each call is a pass."""
+BranchRepeats = Literal["no", "loop", "limit"]
+"""What else sets a count behind a test: nothing; a loop in between; or the length of a `for` that it ends."""
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -42,14 +44,16 @@ class CallPath(Record, kw_only=True):
     count: int
 
 
-class Pace(Record, kw_only=True):
-    """How often something happens in the passes of one loop."""
+class LoopRate(Record, kw_only=True):
+    """How often something happens in the passes of one loop. Results and baselines both hold these."""
 
-    loop: str
-    """The loop's `id`."""
+    loop: str = ""
+    """The loop's `id`. A baseline lists a rate under its loop instead."""
     count: int
     warm_up: int = 0
     """The part of `count` in the first pass, if the loop `has_warm_up`. The figures below leave it out."""
+    passes: int = 0
+    """Those that the figures below are of. Older results lack it."""
     per_pass: int = 0
     """The count in a typical pass."""
     extra: int = 0
@@ -65,6 +69,43 @@ class Pace(Record, kw_only=True):
     """The first pass that went above `per_pass`, counted as `first` is."""
     saving: Saving | None = None
     """Per pass of the loop."""
+    rest: "LoopRate | None" = None
+    """The part that is behind none of the site's `branches`, if it has any in this loop."""
+
+    @property
+    def total(self) -> int:
+        return self.count - self.warm_up
+
+    @property
+    def mean(self) -> float:
+        return self.total / max(self.passes, 1)
+
+    @property
+    def most(self) -> int:
+        return self.per_pass + self.most_extra
+
+    @property
+    def shortfall(self) -> int:
+        """By how much some passes fell short of `per_pass`, in all."""
+        return max(self.per_pass * self.passes + self.extra - self.total, 0)
+
+
+class DataBranch(Record, kw_only=True):
+    """A test of a value read from the device, which decides whether the program gets to a site or a loop."""
+
+    location: Location
+    test: str
+    """A digest of the tests on the way there. Names and layout do not change it."""
+    code: str
+    """The same of the test with all the code that it guards."""
+    has_flags: bool = False
+    """The user's code also tests a setting on the way."""
+    repeats: BranchRepeats = "no"
+    loop: str = ""
+    """Of a site's: the loop that `count` is of, or none."""
+    count: int = 0
+    most: int = 0
+    """The most of `count` in one pass."""
 
 
 class SourceLoop(Record, kw_only=True):
@@ -85,12 +126,14 @@ class SourceLoop(Record, kw_only=True):
     """Its first pass, where state is created lazily, is set apart."""
     depends_on_timing: bool = False
     """It runs beside the main thread or waits for another, so its length may differ between equal runs."""
-    starts: Pace | None = None
+    starts: LoopRate | None = None
     """Its visits, in the passes of the loop around it."""
-    handovers: Pace | None = None
+    handovers: LoopRate | None = None
     """The times that it starts a thread or gives one work. Only kept if some such thread syncs."""
     is_bound: bool = False
     """It is a part of a pass of the loop around it, and no stage with a length of its own."""
+    entered_by: DataBranch | None = None
+    ended_by: DataBranch | None = None
     pass_us: float | None = None
     """The modelled time of one pass."""
     saving: Saving | None = None
@@ -126,8 +169,15 @@ class Site(Record, kw_only=True):
     """The commonest call paths, the commonest first. Empty if there is only one."""
     names: str = ""
     """Of a line of the user's: the names in use around it, spaced. They tell a rename from another value."""
-    paces: list[Pace] = []
+    paces: list[LoopRate] = []
     """One for each loop that it syncs in. A sync belongs to the innermost loop around it, if there is one."""
+    repeats: int = 0
+    """The syncs that recur though no `paces` show it, as those of `map` do. Those for each weight aside."""
+    branches: list[DataBranch] = []
+    reads: str = ""
+    """Digests, spaced, of the values that it waits for and of where it puts them."""
+    gathers: str = ""
+    """The same, with the values that those were added up or collected from."""
     in_backward: bool = False
     allowed: str | None = None
     annotation: str | None = None
@@ -393,6 +443,10 @@ class Run(Record, kw_only=True):
     """In source order. Only a profiled program has any."""
     parameter_count: int = 0
     """How many parameter tensors the program's modules made."""
+    guarded_code: list[str] = []
+    """The `code` of each `DataBranch` that the program has, whether or not it was taken."""
+    unwatched: list[str] = []
+    """The scripts of child processes that loaded torch, and whose syncs could not be counted."""
     ranks: list[Rank] = []
     """Empty when the run has one rank. Otherwise counts are summed over these, and steps are not."""
     races: list[Race] = []
@@ -441,7 +495,7 @@ class Run(Record, kw_only=True):
     def blocked_us(self) -> float | None:
         return total_blocked_us(self.sites)
 
-    def sites_in(self, loop: SourceLoop) -> list[tuple[Site, Pace]]:
+    def sites_in(self, loop: SourceLoop) -> list[tuple[Site, LoopRate]]:
         """Without those of the loops inside it."""
         return [(site, pace) for site in self.sites for pace in site.paces if pace.loop == loop.id]
 

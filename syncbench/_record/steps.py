@@ -1,11 +1,11 @@
 """Sorting one rank's syncs into set-up, steps and teardown, in memory that does not grow with the steps."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from syncbench._events import Location, LoopLines, SiteKey
-from syncbench._record.result import PHASES, Phase
+from syncbench._record.result import PHASES, Site
 
 LISTED_STEPS = 20
 LISTED_TRACE_STEPS = 100
@@ -27,15 +27,6 @@ class Route:
             for place in self.stack
             for file, first, last in loops
         )
-
-
-@dataclass(frozen=True, slots=True)
-class Rhythm:
-    """When a site fires."""
-
-    per_step: int
-    phases: dict[Phase, int]
-    periodic_steps: list[int]
 
 
 @dataclass(slots=True)
@@ -98,11 +89,12 @@ class StepTally:
         self._is_inside_step = False
         self.steps += 1
 
-    def finish(self, loops: Sequence[LoopLines]) -> dict[SiteKey, Rhythm]:
-        """Call once, after the last event."""
+    def finish(self, sites: Mapping[SiteKey, Site], loops: Sequence[LoopLines]) -> None:
+        """Give each site its phases and its count in a typical step. Call once, after the last event."""
         if not self.steps:
-            setup = _by_site(self._setup + self._since_boundary)
-            return {site: Rhythm(0, {"setup": count}, []) for site, count in setup.items()}
+            for site in sites.values():
+                site.phases = {"setup": site.count}
+            return
         last_trail = self._last_trail(loops)
         self._ended += last_trail
         self._close_ended_step()
@@ -110,8 +102,8 @@ class StepTally:
         self._first += _by_site(first_lead)
         setup = _by_site(self._setup - first_lead)
         teardown = _by_site(self._since_boundary - last_trail)
-        sites = {*setup, *self._first, *self._histories, *teardown}
-        return {site: self._rhythm(site, setup[site], teardown[site]) for site in sites}
+        for key, site in sites.items():
+            self._describe(site, key, setup[key], teardown[key])
 
     def _last_trail(self, loops: Sequence[LoopLines]) -> Counter[Route]:
         if self._is_inside_step:
@@ -128,8 +120,8 @@ class StepTally:
             for site, count in counts.items():
                 self._histories[site].add(self.steps, count)
 
-    def _rhythm(self, site: SiteKey, setup: int, teardown: int) -> Rhythm:
-        history, first = self._histories[site], self._first[site]
+    def _describe(self, site: Site, key: SiteKey, setup: int, teardown: int) -> None:
+        history, first = self._histories[key], self._first[key]
         later = history.steps_by_count
         typical = typical_count(later + Counter([first]), self.steps)
         if self._warmed_up:
@@ -144,8 +136,8 @@ class StepTally:
         above = {
             step for count, steps in history.listed_by_count.items() if count > typical for step in steps
         }
-        phases = {phase: count for phase, count in counts.items() if count}
-        return Rhythm(typical, phases, sorted(above)[:LISTED_STEPS])
+        site.phases = {phase: count for phase, count in counts.items() if count}
+        site.per_step, site.periodic_steps = typical, sorted(above)[:LISTED_STEPS]
 
 
 def typical_count(steps_by_count: Counter[int], steps: int) -> int:

@@ -3,7 +3,7 @@
 import pytest
 
 from syncbench._events import Location
-from syncbench._record.result import Modelling, Pace, Race, Ratio, Saving, SourceLoop, Times
+from syncbench._record.result import LoopRate, Modelling, Race, Ratio, Saving, SourceLoop, Times
 from syncbench._text.races import WORDING
 from tests.render import media, records
 from tests.render.media import drawn, lines, texts, verdict
@@ -17,7 +17,7 @@ def loop(line, passes, role="model", **fields):
 
 def paced(at, per_pass, statement="env.step(action.cpu())", **fields):
     count = per_pass * at.passes
-    paces = [Pace(loop=at.id, count=count, per_pass=per_pass)]
+    paces = [LoopRate(loop=at.id, count=count, per_pass=per_pass)]
     return site(count, statement, paces=paces, **{"phases": {"periodic": count}, "line": 15} | fields)
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from syncbench._record.result import Pace, Run, Site, SourceLoop
+from syncbench._record.rates import rate_in_steps
+from syncbench._record.result import LoopRate, Run, Site, SourceLoop
 from syncbench._render import origin
 from syncbench._render.blocks import Aside, Code, Line, joined
 from syncbench._render.subjects import Subject
@@ -23,7 +24,8 @@ def syncing(run: Run) -> list[SourceLoop]:
 
 def keeps_step(run: Run, loop: SourceLoop) -> bool:
     """Whether the count for a typical step already speaks for most of a loop's syncs."""
-    steady = sum(min(pace.count, site.per_step * run.steps) for site, pace in run.sites_in(loop))
+    rates = ((rate, rate_in_steps(site, run)) for site, rate in run.sites_in(loop))
+    steady = sum(min(rate.count, steps.per_pass * steps.passes) for rate, steps in rates)
     return steady > run.syncs_in(loop) / 2
 
 
@@ -61,7 +63,7 @@ def _line(run: Run, loop: SourceLoop) -> Line:
 def paces(run: Run, sites: Sequence[Site]) -> Line:
     """How often the sites sync in each loop, where the typical step does not tell."""
     by_id = {loop.id: loop for loop in run.loops}
-    found: dict[str, list[Pace]] = {}
+    found: dict[str, list[LoopRate]] = {}
     for pace in (pace for site in sites for pace in site.paces if pace.loop in by_id):
         found.setdefault(pace.loop, []).append(pace)
     parts: dict[str, Line] = {}  # by line, which several call paths may share
