@@ -1,6 +1,6 @@
 """How a program is to be run. One value carries this from the command line into each profiled process."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from syncbench._errors import UsageError
@@ -27,6 +27,10 @@ class RunOptions:
     """Whether `sim` skips the arithmetic of large tensors."""
     step_ms: float | None = None
     """What `sim` scales a step's device work to."""
+    samples_each_kind: bool = False
+    """Whether `sim` records a step of each kind for the time model, and not just the first few."""
+    sampled_steps: list[int] = field(default_factory=list, hash=False)
+    """The steps to record instead, counted from 1: those that the other side of a comparison has."""
 
     def __post_init__(self) -> None:
         if self.shapes_only or self.step_ms is not None:

@@ -16,11 +16,11 @@ from syncbench._capture.backends import Backend
 from syncbench._capture.gpu_timing.measurer import Measurer
 from syncbench._capture.loops.recorder import LoopRecorder
 from syncbench._capture.outcome import Parameters
+from syncbench._capture.sampling import StepSampler
 from syncbench._capture.steps.skip_flags import SkipFlags
 from syncbench._capture.tensors.recorder import TensorRecorder
 from syncbench._events import STEP_BASES, Event, Launch, StepBasis, StepBegin, StepEnd, Wait
 from syncbench._hooks import host_clock
-from syncbench._session.window import Window
 from syncbench._source.versions import libraries_that_use_torch, library_versions
 
 _MOST_IGNORED_EXITS = 100
@@ -44,7 +44,7 @@ class Recorder:
             self._status.is_rank = self._status.rank != settings.rank
         self._tell_children()
         self._write_status()
-        self._open_window()
+        self._start_sampling()
 
     def forked(self) -> None:
         """Start afresh in the child of a fork."""
@@ -79,17 +79,22 @@ class Recorder:
         self._forward_places: set[int] = set()
         self._round: set[int] = set()
         self._previous_round: set[int] = set()
-        self._window: Window | None = None
+        self._sampler: StepSampler | None = None
+        self._is_recording = False
 
     def event(self, event: Event) -> None:
         if isinstance(event, Launch):
             self._journal.write(event)
-            self._add_to_window(event)
+            if self._sampler:
+                self._sampler.launched()
+                self._follow_sampler()
             self.loops.launched(event)
             return
         self.loops.event(event)
         if isinstance(event, Wait) and event.sync.file:
             self._site_files.add(event.sync.file)
+            if self._sampler:
+                self._sampler.waited(event.sync)
         if isinstance(event, StepEnd):
             self._end_step(event.basis, event)
             self._stop_at_limit("marked")
@@ -179,14 +184,15 @@ class Recorder:
         self._write_status()
 
     def _end_step(self, basis: StepBasis, entry: journal.Entry) -> None:
-        """Launches are kept for the few steps after the first, of the best notion of a step so far."""
+        """Launches are kept for some of the steps after the first, of the best notion of a step so far."""
         self._steps[basis] += 1
         is_best = basis == self._best_basis()
         if is_best and self._steps[basis] == 1:
-            self._open_window()
+            self._start_sampling()
         self._write(entry)
-        if is_best and self._steps[basis] > 1:
-            self._add_to_window(StepEnd(basis=basis))
+        if is_best and self._sampler:
+            self._sampler.step_ended(self._steps[basis])
+            self._follow_sampler()
         # Looking costs time and a program seldom changes its loop, so look at steps 1, 2, 4, 8 and so on.
         if is_best and self._status.used_device and self._steps[basis].bit_count() == 1:
             with host_clock.paused():
@@ -219,22 +225,19 @@ class Recorder:
             os._exit(0)
         raise LimitReached(0)
 
-    def _open_window(self) -> None:
+    def _start_sampling(self) -> None:
         if self._backend.name == "sim":
-            self._window = Window()
-            self._want_launches()
-            self._journal.write(journal.Window(is_open=True))
+            self._sampler = StepSampler(self._settings.options)
+            self._follow_sampler()
 
-    def _add_to_window(self, event: Event) -> None:
-        if window := self._window:
-            window.add(event)
-            if window.is_full:
-                self._window = None
-                self._want_launches()
-                self._journal.write(journal.Window(is_open=False))
+    def _follow_sampler(self) -> None:
+        if self._sampler and self._sampler.is_recording != self._is_recording:
+            self._is_recording = self._sampler.is_recording
+            self._want_launches()
+            self._journal.write(journal.Window(is_open=self._is_recording))
 
     def _want_launches(self) -> None:
-        self._backend.session.wants_launches = bool(self._window) or self.loops.wants_launches
+        self._backend.session.wants_launches = self._is_recording or self.loops.wants_launches
 
     def _write(self, entry: journal.Entry) -> None:
         if self._look_around() or not self._has_written_status:

@@ -31,15 +31,17 @@ def add_estimates(
     step_ms: float | None = None,
     *,
     kernel_scale: float = 1,
+    is_steadied: bool = False,
 ) -> None:
     """Fill in the times, the timeline and the savings. A site that `events` lack gets no figures.
 
     With `step_ms`, kernels are scaled so that the device is busy for that long in each step. Another loop of
-    the same run takes the factor that this needed as its `kernel_scale`.
+    the same run takes the factor that this needed as its `kernel_scale`. With `is_steadied`, the events' host
+    times are taken as they are.
     """
     profile = gpu if isinstance(gpu, GpuProfile) else gpu_profile(gpu)
     run.environment.gpu = profile.name
-    events = steadied(_whole_steps(events))
+    events = _whole_steps(events) if is_steadied else steadied(_whole_steps(events))
     if not any(isinstance(event, Launch | Wait) for event in events):
         return
     program, stretch = _steady_program(events, profile)
@@ -109,7 +111,7 @@ def add_sweep(run: Run, events: Sequence[Event], gpu: GpuProfile | str | None) -
 
 
 def _busy_us(program: SimulatedProgram, stretch: Stretch, times: Replay) -> float:
-    work = _work(program, times, range(stretch.first, len(program.calls)))
+    work = work_of(program, times, range(stretch.first, len(program.calls)))
     return sum(end - start for start, end in union(work)) / stretch.steps
 
 
@@ -231,7 +233,7 @@ def _weight(site: Site, run: Run, modelled_per_step: float) -> float:
     return min(site.count / max(len(run.ranks), 1) / run.steps / modelled_per_step, 1.0)
 
 
-def _work(program: SimulatedProgram, times: Replay, calls: range) -> list[Interval]:
+def work_of(program: SimulatedProgram, times: Replay, calls: range) -> list[Interval]:
     return [
         (times.device_end_us[index] - work.device_us, times.device_end_us[index])
         for index in calls
@@ -250,4 +252,4 @@ def _timeline(program: SimulatedProgram, times: Replay) -> Timeline:
     ]
     edges_us = [0.0, *(host_end_us[index] for index in step_ends)]
     steps = [Span(edges_us[step - 1], edges_us[step], f"step {step}") for step in range(1, len(edges_us))]
-    return timeline(max(host_end_us[: len(shown)]), waits, _work(program, times, shown), steps)
+    return timeline(max(host_end_us[: len(shown)]), waits, work_of(program, times, shown), steps)

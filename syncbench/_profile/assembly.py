@@ -8,12 +8,14 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from syncbench._events import Event
 from syncbench._model.estimate import add_estimates
 from syncbench._model.gpus import gpu_profile
 from syncbench._options import RunOptions
 from syncbench._profile.journals import Process
 from syncbench._profile.loop_times import add_loop_times
 from syncbench._profile.loops import add_loops
+from syncbench._profile.sample_log import SampleLog
 from syncbench._profile.supervisor import Ending
 from syncbench._record.merge import as_rank, merge_processes, merge_ranks
 from syncbench._record.result import Environment, Run
@@ -22,7 +24,7 @@ _LONGEST_ERROR = 300
 _STEP_NAMES = {"marked": "marked steps", "module": "module calls, as it had made no optimizer"}
 
 
-def assemble(processes: list[Process], options: RunOptions) -> Run:
+def assemble(processes: list[Process], options: RunOptions, log: SampleLog | None = None) -> Run:
     """Launchers and idle workers leave no mark: they add neither a rank nor steps."""
     workers = [process for process in processes if process.run.used_device or process.status.is_rank]
     workers = workers or processes
@@ -31,6 +33,12 @@ def assemble(processes: list[Process], options: RunOptions) -> Run:
     for process in workers:
         by_rank[lowest_rank if process.status.rank is None else process.status.rank].append(process)
     run = merge_ranks([as_rank(_run_of_rank(own, options), rank) for rank, own in by_rank.items()])
+    if log and run.source == "sim":  # the times are the lowest rank's
+        own = by_rank[min(by_rank)]
+        samples = _busiest(own, run).samples
+        samples.loops = _loop_windows(own)
+        samples.notes = set(run.notes_on_times).difference(*(process.run.notes for process in processes))
+        log.add(run, samples)
     runs = [run, *(process.run for process in processes)]
     notes = dict.fromkeys(note for each in runs for note in each.notes)
     run.notes = list(notes)
@@ -88,14 +96,22 @@ def _signal_name(number: int) -> str:
     return next((known.name for known in signal.Signals if known == number), f"signal {number}")
 
 
+def _busiest(processes: list[Process], run: Run) -> Process:
+    return max(processes, key=lambda p: (p.run.step_basis == run.step_basis, p.run.steps, len(p.window)))
+
+
+def _loop_windows(processes: list[Process]) -> dict[str, list[Event]]:
+    return {id: events for process in processes for id, events in process.loops.windows.items()}
+
+
 def _run_of_rank(processes: list[Process], options: RunOptions) -> Run:
     run = merge_processes([process.run for process in processes])
-    busiest = max(processes, key=lambda p: (p.run.step_basis == run.step_basis, p.run.steps, len(p.window)))
+    busiest = _busiest(processes, run)
     if busiest.window and run.used_device:
         add_estimates(run, busiest.window, options.gpu, options.step_ms)
     scale = run.modelling.kernel_scale if run.modelling else 1.0
     add_loops(run, [process.loops for process in processes])
-    windows = {id: events for process in processes for id, events in process.loops.windows.items()}
+    windows = _loop_windows(processes)
     add_loop_times(
         run, windows, lambda steps, events: add_estimates(steps, events, options.gpu, kernel_scale=scale)
     )

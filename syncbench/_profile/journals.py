@@ -1,6 +1,7 @@
 """Reading one process's journal into a run."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,13 +13,14 @@ from syncbench import _events as events
 from syncbench._capture import journal
 from syncbench._capture.gpu_timing.measurements import Timed, Traced
 from syncbench._capture.loops import positions
+from syncbench._capture.sampling import FIRST_STEPS
 from syncbench._errors import UsageError
+from syncbench._model.samples import Samples
 from syncbench._profile.loops import LoopFold
 from syncbench._profile.measured import Measured
 from syncbench._profile.updates import places_that_begin_updates, steps_that_end_updates
 from syncbench._record.fold import Fold
 from syncbench._record.result import Loop, Run
-from syncbench._session.window import Window
 
 _ENTRY_TYPES = {kind.__name__: kind for kind in get_args(journal.Entry)}
 
@@ -32,6 +34,8 @@ class Process:
     """Whole steps, for the queue model. Empty if there are none to be had."""
     loops: LoopFold
     measured: Measured
+    samples: Samples
+    """All that was kept, of which `window` is the start."""
 
 
 def journals_in(folder: Path) -> list[Path]:
@@ -87,7 +91,10 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
     run.used_device = status.used_device or bool(run.sites)
     if loop.steps > loop.counts.updates:
         run.notes.append("Several optimizers step in turn. One round of them counts as one update.")
-    return Process(pid_of(path), status, run, window.whole_steps(run.step_basis), loops, measured)
+    basis = run.step_basis
+    return Process(
+        pid_of(path), status, run, window.first_steps(basis), loops, measured, window.samples(basis)
+    )
 
 
 def _entries(path: Path, only: tuple[type, ...] = ()) -> Iterator[journal.Entry]:
@@ -133,31 +140,60 @@ class _LoopTally:
         return self.counts if self.counts.micro_batches or self.counts.updates else None
 
 
-@dataclass
-class _StepWindows:
-    """The last stretch in which launches were recorded, as each notion of a step divides it."""
+class _StepsOfBasis:
+    """The steps by one notion of a step. One is kept if launches were recorded from its start to its end."""
 
-    _whole: Window = field(default_factory=Window)
-    _by_basis: dict[events.StepBasis, Window] = field(default_factory=dict)
-    _is_open: bool = False
+    def __init__(self) -> None:
+        self.samples = Samples()
+        self.events: list[events.Event] | None = None
+        self.sites: set[events.SiteKey] = set()
+        self._kinds: dict[frozenset[events.SiteKey], int] = {}
+
+    def end(self, event: events.StepEnd, *, is_recording: bool) -> None:
+        kinds = self.samples.kinds
+        kinds.append(self._kinds.setdefault(frozenset(self.sites), len(self._kinds)))
+        if self.events is not None:
+            self.samples.steps[len(kinds)] = [*self.events, event]
+        self.events, self.sites = [] if is_recording else None, set()
+
+
+class _StepWindows:
+    """The stretches in which launches were recorded, as each notion of a step divides them."""
+
+    def __init__(self) -> None:
+        self._whole: list[events.Event] | None = []
+        self._by_basis: defaultdict[events.StepBasis, _StepsOfBasis] = defaultdict(_StepsOfBasis)
+        self._is_open = False
+        self._just_ended: _StepsOfBasis | None = None
 
     def switch(self, is_open: bool) -> None:
         self._is_open = is_open
-        if is_open:
-            self._whole, self._by_basis = Window(), {}
+        if not is_open:
+            self._whole = None
+            for steps in self._by_basis.values():
+                steps.events = None
+        elif self._just_ended:  # recording resumes right after the end of a step
+            self._just_ended.events = []
 
     def add(self, event: events.Event) -> None:
-        if not self._is_open or isinstance(event, events.StepBegin):
-            return
-        if not isinstance(event, events.StepEnd):
-            for window in (self._whole, *self._by_basis.values()):
-                window.add(event)
-        elif event.basis in self._by_basis:
-            self._by_basis[event.basis].add(event)
-        else:
-            self._by_basis[event.basis] = Window()
+        if isinstance(event, events.StepEnd):
+            self._just_ended = self._by_basis[event.basis]
+            self._just_ended.end(event, is_recording=self._is_open)
+        elif not isinstance(event, events.StepBegin):
+            self._just_ended = None
+            if self._whole is not None and self._is_open:
+                self._whole.append(event)
+            for steps in self._by_basis.values():
+                if isinstance(event, events.Wait):
+                    steps.sites.add(event.sync.key)
+                if steps.events is not None:
+                    steps.events.append(event)
 
-    def whole_steps(self, basis: events.StepBasis | None) -> list[events.Event]:
+    def samples(self, basis: events.StepBasis | None) -> Samples:
+        return self._by_basis[basis].samples if basis else Samples()
+
+    def first_steps(self, basis: events.StepBasis | None) -> list[events.Event]:
         if basis is None:
-            return self._whole.events if self._is_open else []
-        return self._by_basis.get(basis, Window()).whole_steps()
+            return self._whole or []
+        samples = self.samples(basis)
+        return samples.events(number for number in FIRST_STEPS if number in samples.steps)

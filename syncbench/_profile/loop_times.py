@@ -12,7 +12,10 @@ def add_loop_times(
     run: Run, windows: Mapping[str, Sequence[Event]], estimate: Callable[[Run, Sequence[Event]], None]
 ) -> None:
     """`windows` holds a few passes of some loops, by id. `estimate` is given them as a run's steps."""
+    for pace in (pace for site in run.sites for pace in site.paces):
+        pace.saving = None
     for loop in run.loops:
+        loop.pass_us = loop.saving = None
         if events := windows.get(loop.id):
             _model(run, loop, events, estimate)
     for loop in reversed(run.loops):  # inner ones first

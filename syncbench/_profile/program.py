@@ -14,6 +14,7 @@ from syncbench._errors import UsageError
 from syncbench._options import RunOptions
 from syncbench._profile.assembly import assemble, failure
 from syncbench._profile.journals import journals_in, pid_of, read_process
+from syncbench._profile.sample_log import SampleLog
 from syncbench._profile.supervisor import supervise
 from syncbench._record.result import Run
 from syncbench._secrets import redact_command, redact_text
@@ -37,11 +38,14 @@ def profile(
     name: str | None = None,
     variant: str = "default",
     on_interrupt: Callable[[], None] = lambda: None,
+    samples: SampleLog | None = None,
 ) -> Run:
     """Run `command`, with `env` added to our environment. If it fails or is stopped, the run is partial.
 
     Files outside any package or repository are named from `named_from`, by default from `cwd`.
+    `samples` receives the passes that were recorded, for a comparison to model.
     """
+    options = samples.options(options) if samples else options
     cwd = (cwd or Path.cwd()).resolve()
     environment = {**os.environ, **(env or {})}
     require_command(command, cwd, environment)
@@ -69,7 +73,9 @@ def profile(
             on_interrupt()
         read = (read_process(path, name=name, variant=variant) for path in journals_in(Path(folder)))
         processes = [process for process in read if process]
-        run = assemble(processes, options) if processes else None  # it reads the traces in the folder
+        run = (
+            assemble(processes, options, samples) if processes else None
+        )  # it reads the traces in the folder
         fault = read_fault(Path(folder))
     if run is None:
         run = Run(
