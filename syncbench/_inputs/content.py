@@ -22,10 +22,6 @@ Progress = Callable[[int], None]
 _CHUNK = 1 << 17
 """Small enough that a chunk and its decoded events stay in the processor's cache."""
 _GZIP_MAGIC = b"\x1f\x8b"
-_FIRST_FORECAST = 16 * 10**6
-_QUICK_TO_UNPACK = 10**9
-_BEST_REAL_PACKING = 100
-"""Real traces shrink to between a tenth and a thirtieth."""
 
 
 def chunks(path: Path, max_bytes: int, progress: Progress | None = None) -> Iterator[bytes]:
@@ -74,32 +70,14 @@ def is_gzipped(path: Path) -> bool:
 
 
 def _unpacked(path: Path, file: IO[bytes], max_bytes: int) -> Iterator[bytes]:
-    """Refuses an oversized file before the caller spends time and memory on its first gigabytes.
-
-    gzip does not record sizes past 4 GB. So the size is forecast from how well the part read so far
-    was packed, and a close call is settled by unpacking to nowhere.
-    """
-    total, next_forecast = 0, _FIRST_FORECAST
+    """gzip does not record sizes past 4 GB, so the limit is held by a running total."""
+    total = 0
     with gzip.open(file) as unpacker:
         while chunk := unpacker.read(_CHUNK):
             total += len(chunk)
             if total > max_bytes:
                 raise _too_large(path, max_bytes)
-            if total >= next_forecast:
-                packing = total / file.tell()
-                forecast = packing * path.stat().st_size
-                margin = 1 if packing > _BEST_REAL_PACKING else 2
-                is_clear = forecast > max(margin * max_bytes, _QUICK_TO_UNPACK)
-                if is_clear or (forecast > max_bytes and _unpacks_past(path, max_bytes)):
-                    raise _too_large(path, max_bytes)
-                next_forecast = max_bytes if forecast > max_bytes else 2 * total
             yield chunk
-
-
-def _unpacks_past(path: Path, max_bytes: int) -> bool:
-    with gzip.open(path) as unpacker:
-        sizes = iter(lambda: len(unpacker.read(_CHUNK)), 0)
-        return any(total > max_bytes for total in itertools.accumulate(sizes))
 
 
 def _too_large(path: Path, max_bytes: int) -> UsageError:

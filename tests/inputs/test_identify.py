@@ -96,13 +96,12 @@ def test_the_size_limit_counts_unpacked_bytes_and_can_be_raised(file_of, pack):
         read_json(path, dict, max_bytes=999)
 
 
-@pytest.mark.parametrize(("members", "max_bytes"), [(12_000, content.LARGEST_TRACE), (150, 10**8)])
-def test_an_oversized_gzip_file_is_refused_long_before_its_limit(file_of, members, max_bytes):
-    path = file_of(gzip.compress(b" " * 10**6) * members)
+def test_an_oversized_gzip_file_is_unpacked_no_further_than_its_limit(file_of):
+    path, max_bytes = file_of(gzip.compress(b" " * 10**6) * 12_000), 10**7
     sizes = []
     with pytest.raises(UsageError, match="too large"):
         sizes.extend(map(len, content.chunks(path, max_bytes)))
-    assert sum(sizes) < 70 * 10**6
+    assert sum(sizes) <= max_bytes
 
 
 def test_an_endless_value_is_refused_in_bounded_memory(file_of, monkeypatch):
