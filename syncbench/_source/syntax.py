@@ -41,6 +41,10 @@ class LoopSyntax:
     """It waits for something else to happen, so timing decides how often it goes round in vain."""
     is_open_ended: bool = False
     """It is a `while` loop, or runs over `count()` or `cycle()`: it has no items to run out of."""
+    sole_test: range = range(0)
+    """The lines of the one condition that can end such a loop, if it has just one."""
+    targets: tuple[str, ...] = ()
+    """The variables of a `for` statement."""
 
     @property
     def is_compact(self) -> bool:
@@ -183,10 +187,23 @@ def _loop(node: _Loop | _Comprehension) -> LoopSyntax:
     header_end = _header_end(node)
     body = header_end + 1 if node.body[0].lineno > header_end else node.lineno
     polls = isinstance(node, ast.While) and any(map(_is_polling, _own_nodes(node)))
-    is_open_ended = isinstance(node, ast.While) or (
-        isinstance(node.iter, ast.Call) and _name(node.iter.func) in ("count", "cycle")
-    )
-    return LoopSyntax(node.lineno, body, node.body[-1].end_lineno or node.lineno, polls, is_open_ended)
+    is_open_ended, targets = True, []
+    if not isinstance(node, ast.While):
+        is_open_ended = isinstance(node.iter, ast.Call) and _name(node.iter.func) in ("count", "cycle")
+        targets = [part.id for part in ast.walk(node.target) if isinstance(part, ast.Name)]
+    last, test = node.body[-1].end_lineno or node.lineno, _sole_test(node) if is_open_ended else range(0)
+    return LoopSyntax(node.lineno, body, last, polls, is_open_ended, test, tuple(targets))
+
+
+def _sole_test(loop: _Loop) -> range:
+    tests = [loop.test] if isinstance(loop, ast.While) and not isinstance(loop.test, ast.Constant) else []
+    for node in _own_nodes(loop):
+        if isinstance(node, ast.If):
+            leaves = any(isinstance(each, ast.Break | ast.Return) for each in (*node.body, *node.orelse))
+            tests += [node.test] * leaves
+    if len(tests) != 1 or isinstance(tests[0], ast.BoolOp):
+        return range(0)
+    return range(tests[0].lineno, (tests[0].end_lineno or 0) + 1)
 
 
 def _header_end(node: ast.stmt) -> int:

@@ -93,7 +93,7 @@ def test_a_loop_that_waits_for_an_invented_value_ends_with_a_message(tmp_path):
             x = x / 2
     """
     run, _ = profiled(tmp_path, source, "--shapes-only", exit_code=3)
-    assert "the loop at train.py:4 waits for a value that --shapes-only made up" in run.failure
+    assert "the loop at train.py:4 waits for a value that --shapes-only invented" in run.failure
 
 
 RANKS = """

@@ -46,13 +46,19 @@ class _Reads:
 
     def choose_handler(self, choose: Callable[[Any], Handler | None], function: Any) -> Handler | None:
         handler, name = choose(function), getattr(function, "__name__", "")
+        if handler and name == "backward":
+            return functools.partial(self._backward, handler)
         return functools.partial(self._read, name, handler) if handler and name in _READS else handler
+
+    def _backward(self, handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        self._loops.step_made()
+        return handler(args, kwargs)
 
     def _read(self, name: str, handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = handler(args, kwargs)
         if any(isinstance(arg, Tensor) and values.is_invented(arg) for arg in args):
             self._files.arrays_are_invented |= name == "numpy"
-            self._loops.read_invented(gpu.session.locator.raw_stack(sys._getframe(1)))
+            self._loops.read_invented()
         return result
 
 

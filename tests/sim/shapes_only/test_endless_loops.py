@@ -1,7 +1,6 @@
 """Which loops are ended under --shapes-only. `read()` stands for a read of an invented value."""
 
 import runpy
-import sys
 
 import pytest
 
@@ -10,17 +9,16 @@ from syncbench._source.sites import Locator
 
 
 def reads_until_the_end(source, folder):
-    locator = Locator(folder)
-    watch, reads = LoopWatch(locator), []
+    watch, reads = LoopWatch(Locator(folder)), []
 
     def read():
         reads.append(1)
-        watch.read_invented(locator.raw_stack(sys._getframe(1)))
+        watch.read_invented()
         return 1.0
 
     (folder / "solve.py").write_text(source)
     try:
-        runpy.run_path(str(folder / "solve.py"), {"read": read})
+        runpy.run_path(str(folder / "solve.py"), {"read": read, "step": watch.step_made})
     except EndlessLoop as error:
         return len(reads), str(error)
     return len(reads), None
@@ -30,9 +28,7 @@ def reads_until_the_end(source, folder):
     "source",
     [
         "pass\nwhile read() > 0:\n    pass",
-        "error = 1\nwhile error > 0:\n    error = read()",
-        "n = 0\nwhile True:\n    n += 1\n    loss = read()\n    if loss < 0:\n        break",
-        "done = False\nwhile not done:\n    if read() < 0:\n        done = True",
+        "pass\nwhile read() > 0:\n    step()",
         "import itertools\nfor n in itertools.count():\n    if read() < 0:\n        break",
         "def converged(): return read() < 0\nwhile not converged():\n    pass",
         "pass\nwhile True:\n    try:\n        if read() < 0: break\n    except Exception: pass",
@@ -41,24 +37,29 @@ def reads_until_the_end(source, folder):
 def test_a_loop_that_waits_for_the_value_is_ended(source, tmp_path):
     reads, message = reads_until_the_end(source, tmp_path)
     assert reads == MOST_READS
-    assert message.startswith("the loop at solve.py:2 waits for a value that --shapes-only made up")
+    assert message.startswith("the loop at solve.py:2 waits for a value that --shapes-only invented")
 
 
 @pytest.mark.parametrize(
     "source",
     [
         "for n in range(6000):\n    if read() < 0:\n        break",
-        "n = 0\nwhile n < 6000:\n    loss = read()\n    n += 1",
-        "n = 0\nwhile read() > 0 and n < 5999:\n    n += 1",
-        "n = 0\nwhile True:\n    loss = read()\n    n += 1\n    if loss < 0 or n == 6000:\n        break",
+        "n = 0\nwhile n < 6000:\n    loss = read()\n    step()\n    n += 1",
+        "for n in range(6000):\n    while True:\n        if read() > 0:\n            break",
+        "def draw():\n    while read() < 0:\n        pass\nfor n in range(6000):\n    draw()",
+        "n = 0\nwhile n < 6000:\n    while read() < 0:\n        pass\n    step()\n    n += 1",
+        "n = 0\nwhile n < 1:\n    for _ in range(6000):\n        read()\n    n += 1",
     ],
 )
-def test_a_loop_with_another_way_out_runs_to_its_end(source, tmp_path):
+def test_a_program_that_gets_on_runs_to_its_end(source, tmp_path):
     assert reads_until_the_end(source, tmp_path) == (6000, None)
 
 
-def test_a_loop_that_the_source_does_not_explain_is_ended_late(tmp_path):
-    source = "class Solver:\n    done = False\n    def step(s): s.done = read() < 0\ns = Solver()\n"
-    reads, message = reads_until_the_end(source + "while not s.done:\n    s.step()", tmp_path)
+def test_a_loop_that_also_tests_a_counter_is_not_ended_early(tmp_path):
+    assert reads_until_the_end("n = 0\nwhile read() > 0 and n < 999:\n    n += 1", tmp_path) == (1000, None)
+
+
+def test_any_other_open_ended_loop_is_ended_late(tmp_path):
+    reads, message = reads_until_the_end("error = 1\nwhile error > 0:\n    error = read()", tmp_path)
     assert reads == MOST_READS_IN_DOUBT
-    assert "solve.py:5 seems to wait" in message
+    assert "solve.py:2 seems to wait" in message
