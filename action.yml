@@ -24,10 +24,10 @@ inputs:
 runs:
   using: composite
   steps:
-    # Into the job's own environment, so install your project and its torch first.
+    # Install your project and its torch first. This step changes none of the job's packages.
     - name: Install syncbench
       shell: bash
-      run: python -m pip install --quiet "$GITHUB_ACTION_PATH"
+      run: python "$GITHUB_ACTION_PATH/action/install.py" "$RUNNER_TEMP/syncbench"
 
     - name: Check for new syncs
       shell: bash
@@ -43,4 +43,5 @@ runs:
         if [ -n "$INPUT_COMMAND" ]; then
           arguments+=(-- bash -e -o pipefail -c "$INPUT_COMMAND")
         fi
-        python -m syncbench check --baseline "$INPUT_BASELINE" --backend "$INPUT_BACKEND" "${arguments[@]}"
+        "$RUNNER_TEMP/syncbench/bin/python" -m syncbench check \
+          --baseline "$INPUT_BASELINE" --backend "$INPUT_BACKEND" "${arguments[@]}"

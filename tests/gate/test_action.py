@@ -47,6 +47,9 @@ def test_the_action_passes_its_inputs_on_and_its_exit_code_back(tmp_path, argume
     variables = {
         name: inputs[value.strip("${ }").removeprefix("inputs.")] for name, value in step["env"].items()
     }
+    (tmp_path / "runner/syncbench/bin").mkdir(parents=True)
+    (tmp_path / "runner/syncbench/bin/python").symlink_to(sys.executable)
+    variables["RUNNER_TEMP"] = str(tmp_path / "runner")
     variables["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
     done = subprocess.run(["bash", "-e", "-c", step["run"]], cwd=tmp_path, env=variables, capture_output=True)
     assert json.loads(done.stdout) == ["check", "--baseline", "a b.json", "--backend", "sim", *expected]
