@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-TRACES = Path(__file__).resolve().parents[2] / "shared" / "traces"
+TRACES = Path(os.environ.get("SYNCBENCH_DATA") or Path(__file__).resolve().parents[1] / "data") / "traces"
 LEAST_SPEEDUP = 10
 MOST_MEMORY_SHARE = 0.25
 
@@ -98,8 +98,8 @@ def main() -> None:
     parser.add_argument("--megabytes", type=float, nargs="+", default=[320])
     parser.add_argument("--trace", type=Path, default=TRACES / "a100_16rank_cudagraph_rank0.json.gz")
     arguments = parser.parse_args()
-    if not TRACES.is_dir():
-        parser.error("../shared/traces is absent: it is third-party data, kept out of the repository")
+    if not arguments.trace.is_file():
+        parser.error(f"{arguments.trace} is absent: benchmarks/README.md says where to get it")
     for megabytes in arguments.megabytes:
         with enlarged(arguments.trace, megabytes) as trace:
             if arguments.peer:

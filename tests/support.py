@@ -49,13 +49,12 @@ def why_nullcuda_cannot_run():
     return None
 
 
-def shared(*parts):
-    """A path in the folder of other people's data beside the checkout. Skips the test without it."""
-    path = ROOT.parent.joinpath("shared", *parts)
-    if not path.exists():
-        give_up = pytest.fail if os.environ.get("SYNCBENCH_REQUIRE_TRACES") else pytest.skip
-        give_up(f"../shared/{'/'.join(parts)} is absent: it is third-party data, kept out of the repository")
-    return path
+def public_trace(name):
+    """A trace from a real GPU. Skips the test unless SYNCBENCH_DATA, or `data/`, has a folder of them."""
+    folder = Path(os.environ.get("SYNCBENCH_DATA") or ROOT / "data") / "traces"
+    if not folder.is_dir():
+        pytest.skip("needs the public traces: benchmarks/README.md says where to get them")
+    return folder / name
 
 
 def expected_counts(folder):

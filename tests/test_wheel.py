@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 import sysconfig
+import tomllib
 import venv
 import zipfile
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support import ROOT, python
 
@@ -66,3 +68,12 @@ def test_the_wheel_is_whole_and_works(wheel, tmp_path):
 
     (tmp_path / "test_user.py").write_text(USES_THE_PLUGIN)
     assert "1 failed, 1 passed" in run("python", "-m", "pytest", "test_user.py").stdout
+
+
+def test_the_oldest_environment_pins_each_dependency_to_its_lower_bound():
+    bounds = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    pins = (ROOT / "tests" / "requirements-oldest.txt").read_text().splitlines()
+    pinned = {pin.name: pin.specifier for pin in map(Requirement, pins[1:])}
+    for bound in map(Requirement, bounds):
+        [lowest] = bound.specifier
+        assert lowest.version in pinned[bound.name], bound

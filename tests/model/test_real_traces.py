@@ -10,7 +10,7 @@ from benchmarks.replay_accuracy import accuracy
 from syncbench._model.recorded import RecordedProgram
 from syncbench._model.replay import replay
 from syncbench._traces.reader import read_activities
-from tests.support import shared
+from tests.support import public_trace
 
 BLOCKED_OVER_1_MS = [
     "a100_16rank_cudagraph_rank0",
@@ -35,7 +35,7 @@ OTHERS = [
 
 @functools.cache
 def activity(name):
-    [trace] = read_activities(shared("traces", f"{name}.json.gz"))
+    [trace] = read_activities(public_trace(f"{name}.json.gz"))
     return trace
 
 

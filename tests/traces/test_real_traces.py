@@ -2,24 +2,25 @@
 
 import csv
 import functools
+from pathlib import Path
 
 import pytest
 
 from syncbench._traces.reader import read_run
-from tests.support import ROOT, shared
+from tests.support import public_trace
 
-EXPECTED = ROOT.parent / "shared" / "traces" / "expected.tsv"
-ROWS = list(csv.DictReader(EXPECTED.read_text().splitlines(), delimiter="\t")) if EXPECTED.exists() else [{}]
+EXPECTED = Path(__file__).with_name("expected.tsv")
+ROWS = list(csv.DictReader(EXPECTED.read_text().splitlines(), delimiter="\t"))
 
 
 @functools.cache
 def run_of(name):
-    return read_run(shared("traces", name))
+    return read_run(public_trace(name))
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.get("file"))
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row["file"])
 def test_figures(row):
-    run = run_of(row.get("file", "expected.tsv"))
+    run = run_of(row["file"])
 
     def close_to(column):
         figure = float(row[column] or 0)
