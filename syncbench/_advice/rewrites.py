@@ -3,6 +3,7 @@
 import contextlib
 import re
 
+from syncbench._advice.uses import is_needed_at_once
 from syncbench._record.operators import cause_of
 from syncbench._record.result import Site
 from syncbench._releases import Release, Releases
@@ -20,8 +21,12 @@ ADVICE = {
     "repeat_interleave": "The length of the result is the sum of a device tensor. Pass it as `output_size=`.",
     "bincount": "The number of bins is the largest value, which is on the device. Count into a tensor of "
     "known size with `scatter_add_`.",
-    "error_check": "The operator reads a status from the GPU so that it can raise at once. Where there is a "
-    "form that returns the status, such as `torch.linalg.inv_ex`, use that and look at the status later.",
+    "error_check": "The operator reads from the GPU so that it can raise at once, and has no form that does "
+    "not. Call it less often: on a whole batch, or outside the loop where its input stays the same.",
+    "solver": "The solver reads its status from the GPU so that it can raise at once. Use the form that "
+    "returns it, such as `torch.linalg.inv_ex`, `solve_ex` or `cholesky_ex`, and look at the status later.",
+    "normal": "`torch.normal` reads a tensor of deviations to check that none is negative. Draw with "
+    "`mean + std * torch.randn_like(mean)`, or with a distribution's `rsample().detach()`.",
     "upload": "A blocking copy to the GPU waits for all the work queued before it. Make the tensor on the "
     "device, upload it once outside the loop, or copy from pinned memory with `non_blocking=True`. "
     "Refilling that memory before the copy ends is a race.",
@@ -31,6 +36,9 @@ ADVICE = {
     "`x[i].fill_(number)`, or use `index_fill_` with an index on the device.",
     "download": "A copy to ordinary host memory waits for all the work queued before it. Collect results "
     "on the device, and copy them once, after the loop.",
+    "needed": "Host code goes on with this value. If it needs it now, as `env.step` needs an action, "
+    "one wait must stay: fetch all that it needs in that one copy, and serve a larger batch with it. If the "
+    "value is only logged, keep it on the device.",
     "explicit": "The code asks to wait. Work on one stream is already in order; order two streams with "
     "`wait_stream`, and time with CUDA events that you read after the loop.",
     "unknown": "The source shows a wait but not its cause, which is most often a value that the host reads. "
@@ -61,6 +69,8 @@ def topic(site: Site) -> str:
         return "index_upload"
     if site.kind == "upload" and _NUMBER_ASSIGNED.search(site.statement):
         return "number_upload"
+    if site.kind in ("read", "download") and is_needed_at_once(site):
+        return "needed"
     return cause_of(site.op, site.kind) or site.kind
 
 

@@ -25,6 +25,8 @@ class Switch:
     unless_through: str = ""
     traps: Mapping[str, str] = field(default_factory=dict)
     """A further price for a call that came through a certain frame."""
+    fuses: bool | None = None
+    """It is only for a run with an optimizer that takes `fused=`, or with one that does not."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Offer:
 _LIGHTNING = r"^(lightning/\w+|pytorch_lightning|lightning_fabric)/"
 _TRAINER = r"^transformers/trainer\.py:"
 _REUSED_BUFFER = "A loader that refills one pinned buffer would race with the copy."
+_BATCHED_EXPERTS = "`batched_mm` copies an expert's weights for each token, so it suits only few tokens."
+_TOO_FEW_ROWS = "A size that is too small fails on the device, with no clear error."
 
 SWITCHES = {
     "fused_optimizer": Switch(
@@ -54,6 +58,22 @@ SWITCHES = {
             "it guards also steps after an overflow.",
             _LIGHTNING: "Lightning then refuses `gradient_clip_val`.",
         },
+        fuses=True,
+    ),
+    "no_scaler": Switch(
+        "torch",
+        at=r"^torch/amp/grad_scaler\.py:_maybe_opt_step$",
+        option="An optimizer with no fused form, such as RMSprop, cannot skip a step on the device. "
+        "Autocast to `torch.bfloat16`, and drop the scaler.",
+        price="It takes an Ampere GPU or later, and results change.",
+        fuses=False,
+    ),
+    "averaged_model": Switch(
+        "torch",
+        at=r"^torch/optim/swa_utils\.py:update_parameters$",
+        option="After the first `update_parameters`, call the averaging function yourself, as in "
+        "`get_ema_multi_avg_fn(decay)([*ema.parameters()], [*model.parameters()], count)`.",
+        price="Buffers are then yours to copy, and `n_averaged` yours to raise.",
     ),
     "step_on_host": Switch(
         "torch",
@@ -122,6 +142,21 @@ SWITCHES = {
         option="Raise `logging_steps`.",
         price="The loss is logged less often.",
     ),
+    "expert_loop": Switch(
+        "transformers",
+        at=r"^transformers/models/.*:forward$",
+        statement=r"\bexpert_(hit|idx|mask)\b",
+        option='Load the model with `experts_implementation="grouped_mm"` for bfloat16 on an H100 or later, '
+        'and otherwise with `"batched_mm"`.',
+        price=_BATCHED_EXPERTS,
+    ),
+    "grouped_experts": Switch(
+        "transformers",
+        at=r"^transformers/integrations/moe\.py:_grouped_mm",
+        option="Grouped experts wait for their offsets, except in bfloat16 on an H100 or later. "
+        'Elsewhere, load the model with `experts_implementation="batched_mm"`.',
+        price=_BATCHED_EXPERTS,
+    ),
     "begin_index": Switch(
         "diffusers",
         at=r"^diffusers/schedulers/.*:index_for_timestep$",
@@ -163,6 +198,22 @@ SWITCHES = {
         option="Give `self.log` a number as `torch.full((), number, device=self.device)`.",
         price="It costs one small kernel.",
     ),
+    "graph_count": Switch(
+        "PyG",
+        at=r"^torch_geometric/utils/_scatter\.py:",
+        statement=r"^dim_size = ",
+        through=r"^torch_geometric/nn/pool/glob\.py:",
+        option="Give the pooling `size=data.num_graphs`.",
+        price=_TOO_FEW_ROWS,
+    ),
+    "aggregation_size": Switch(
+        "PyG",
+        at=r"^torch_geometric/(utils/_scatter|nn/aggr/base)\.py:",
+        statement=r"^dim_size = ",
+        unless_through=r"^torch_geometric/nn/(pool|conv|norm)/",
+        option="Give `scatter` or the aggregation its number of rows, as `dim_size=`.",
+        price=_TOO_FEW_ROWS,
+    ),
     "nan_strategy": Switch(
         "torchmetrics",
         at=r"^torchmetrics/aggregation\.py:_cast_and_nan_check_input$",
@@ -180,10 +231,13 @@ SWITCHES = {
 }
 
 
-def switches_for(site: Site) -> list[Offer]:
-    """Those that remove the most come first."""
+def switches_for(site: Site, optimizers: Mapping[str, bool] | None = None) -> list[Offer]:
+    """Those that remove the most come first. `optimizers` are the run's, where they are known."""
+    fusing = set(optimizers.values()) if optimizers else {True}
     offers = []
     for name, switch in SWITCHES.items():
+        if switch.fuses is not None and switch.fuses not in fusing:
+            continue
         if re.search(switch.at, f"{site.file}:{site.function}") and re.search(
             switch.statement, site.statement
         ):

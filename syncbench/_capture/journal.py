@@ -62,6 +62,7 @@ class Status:
     loops: list[LoopLines] = field(default_factory=list)
     """Those around the end of a recent step."""
     parameter_count: int = 0
+    optimizers: dict[str, bool] = field(default_factory=dict)
     stopped_at_limit: bool = False
     ended: bool = False
     error: str | None = None

@@ -146,6 +146,7 @@ class Recorder:
 
     def stepped(self, optimizer: Optimizer, number: int, skipped: bool | torch.Tensor) -> None:
         self.loops.stepped()
+        self._status.optimizers[type(optimizer).__name__] = "fused" in getattr(optimizer, "defaults", ())
         self._is_inside_update = False
         self._forward_places.clear()
         if not self._settings.options.shapes_only:  # or any two runs would seem to end alike

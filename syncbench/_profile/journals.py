@@ -87,7 +87,7 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
         return None
     run = fold.run(name=name, variant=variant, source=status.source, loops=status.loops)
     run.training = loop.finish(status.skipped_on_device)
-    run.parameter_count = status.parameter_count
+    run.parameter_count, run.optimizers = status.parameter_count, status.optimizers
     run.used_device = status.used_device or bool(run.sites)
     if loop.steps > loop.counts.updates:
         run.notes.append("Several optimizers step in turn. One round of them counts as one update.")

@@ -59,6 +59,7 @@ def _merge(runs: list[Run], per_step: Callable[[Iterable[int]], int]) -> Run:
         loops=merged_loops(loop for run in runs for loop in run.loops),
         parameter_count=max(run.parameter_count for run in runs),
         guarded_code=sorted({code for run in runs for code in run.guarded_code}),
+        optimizers={name: fuses for run in runs for name, fuses in run.optimizers.items()},
         checks=[check for run in runs for check in run.checks],
         step_basis=next((run.step_basis for run in runs if run.step_basis), None),
         races=add_up_races(race for run in runs for race in run.races),

@@ -9,7 +9,7 @@ from typing import Literal
 
 from syncbench._events import Kind
 
-Cause = Literal["mask", "nonzero", "repeat_interleave", "bincount", "index_upload"]
+Cause = Literal["mask", "nonzero", "repeat_interleave", "bincount", "index_upload", "solver", "normal"]
 """Finer than a kind, where that changes the advice."""
 
 # Each operator stands under its chief reason. Where operators nest, the kind that comes first here wins:
@@ -33,12 +33,16 @@ _OPERATORS: dict[Kind, str] = {
 }
 _KINDS = {name: kind for kind, names in _OPERATORS.items() for name in names.split()}
 _INDEXING = "index index_put index_put_impl getitem setitem"
+_SOLVERS = "check_errors cholesky_ex inv inv_ex inverse ldl_factor_ex lu_factor_ex solve solve_ex"
+"""Those that have a form which returns its status."""
 _CAUSES: tuple[tuple[Cause, tuple[Kind, ...], str], ...] = (
     ("mask", ("shape",), f"{_INDEXING} masked_select"),
     ("index_upload", ("upload",), _INDEXING),
     ("nonzero", ("shape",), "nonzero nonzero_numpy argwhere"),
     ("repeat_interleave", ("shape", "error_check"), "repeat_interleave"),
     ("bincount", ("shape", "error_check"), "bincount"),
+    ("solver", ("error_check",), _SOLVERS),
+    ("normal", ("error_check",), "normal"),
 )
 _SPELLING = re.compile(r"(?:\w+::|aten\.)?_*(?:linalg_)?(\w*?)_*(?:\..*)?", re.DOTALL)
 

@@ -443,6 +443,8 @@ class Run(Record, kw_only=True):
     """In source order. Only a profiled program has any."""
     parameter_count: int = 0
     """How many parameter tensors the program's modules made."""
+    optimizers: dict[str, bool] = {}
+    """The classes of those that stepped, each with whether it takes `fused=`."""
     guarded_code: list[str] = []
     """The `code` of each `DataBranch` that the program has, whether or not it was taken."""
     unwatched: list[str] = []
@@ -543,6 +545,27 @@ class Fix(Record, kw_only=True):
     left: list[LeftSite] = []
 
 
+class PassTimes(Record, kw_only=True):
+    """One side of a `TimeChange`."""
+
+    step_us: list[float]
+    """A mean pass, at the three points of `Modelling.step_us`."""
+    gpu_busy_share: float
+    timeline: Timeline | None = None
+    """One pass of the kind that changed most."""
+
+
+class TimeChange(Record, kw_only=True):
+    """What a change does to the passes that it shows in. It has no sides if none of those was modelled."""
+
+    before: PassTimes | None = None
+    after: PassTimes | None = None
+    loop: str | None = None
+    """The `id` of a loop of the second run, where the passes are not steps."""
+    host_noise_us: float = 0
+    """In a pass: the noise of the measured host work that differs between the sides."""
+
+
 class Result(Record, kw_only=True):
     """Runs that share a name are variants of one thing. The first is "before", the last "after"."""
 
@@ -552,3 +575,9 @@ class Result(Record, kw_only=True):
     confirm_command: str | None = None
     """How a reviewer who has a GPU can confirm this result."""
     fix: Fix | None = None
+    untracked: list[str] = []
+    """The source files that `confirm_command` needs and that no commit holds."""
+    bundled: list[str] = []
+    """Those of them that were copied to `reproduce/`."""
+    time_change: TimeChange | None = None
+    """Only where two simulated runs were modelled together."""

@@ -21,6 +21,7 @@ import syncbench
 from syncbench._advice import SWITCHES, switches_for
 from syncbench._capture import backends
 from syncbench._record.fold import Fold
+from syncbench._session.session import thread_rules
 
 
 def layer(optimizer=torch.optim.AdamW, **options):
@@ -37,6 +38,61 @@ def fused_optimizer(switched):
     scaler.scale(model(batch()).sum()).backward()
     scaler.step(optimizer)
     return model.weight
+
+
+def no_scaler(switched):
+    model, optimizer = layer(torch.optim.RMSprop)
+    scaler = torch.amp.GradScaler(init_scale=2, enabled=not switched)
+    scaler.scale(model(batch()).sum()).backward()
+    scaler.step(optimizer)
+    return model.weight
+
+
+def averaged_model(switched):
+    (model, _), average = layer(), torch.optim.swa_utils.get_ema_multi_avg_fn(0.9)
+    ema = torch.optim.swa_utils.AveragedModel(model, "cuda", multi_avg_fn=average)
+    with thread_rules(unobserved=True):
+        ema.update_parameters(model)
+    model.weight.detach().add_(1)
+    if switched:
+        average([*ema.parameters()], [*model.parameters()], 1)
+    else:
+        ema.update_parameters(model)
+    return ema.module.weight
+
+
+def experts(implementation):
+    from transformers import MixtralConfig
+    from transformers.models.mixtral.modeling_mixtral import MixtralExperts
+
+    config = MixtralConfig(
+        hidden_size=16, intermediate_size=16, num_local_experts=2, experts_implementation=implementation
+    )
+    model = MixtralExperts(config)
+    for weights in model.parameters():
+        nn.init.normal_(weights)
+    chosen = torch.arange(4, device="cuda")[:, None] % 2
+    return model.cuda()(torch.randn(4, 16, device="cuda"), chosen, torch.ones(4, 1, device="cuda"))
+
+
+def expert_loop(switched):
+    return experts("batched_mm" if switched else "eager")
+
+
+def grouped_experts(switched):
+    return experts("batched_mm" if switched else "grouped_mm")
+
+
+def graph_count(switched):
+    from torch_geometric.nn import global_mean_pool
+
+    return global_mean_pool(batch(), torch.arange(2, device="cuda"), size=2 if switched else None)
+
+
+def aggregation_size(switched):
+    from torch_geometric.nn import SumAggregation
+
+    return SumAggregation()(batch(), torch.arange(2, device="cuda"), dim_size=2 if switched else None)
 
 
 def step_on_host(switched):
@@ -230,7 +286,8 @@ def observed(example, switched):
     except Exception:
         return {"error": traceback.format_exc()}
     run = fold.run(name="", variant="", source="sim")
-    offers = [offer for site in run.sites for offer in switches_for(site)]
+    optimizers = {"RMSprop": False} if example is no_scaler else {}
+    offers = [offer for site in run.sites for offer in switches_for(site, optimizers)]
     return {
         "value": value.flatten().tolist(),
         "syncs": run.syncs,

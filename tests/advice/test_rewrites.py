@@ -12,7 +12,7 @@ import syncbench
 from syncbench._advice import ADVICE, topic
 from syncbench._advice.rewrites import HOLDS_FOR
 from syncbench._capture import backends
-from syncbench._events import Kind, RaceEvent
+from syncbench._events import Excerpt, Kind, Location, RaceEvent
 from syncbench._releases import Release, Releases
 from tests.render.records import site
 
@@ -28,7 +28,14 @@ def branch():
 
 def metric():
     losses = values()
-    return lambda: sum(loss.item() for loss in losses), lambda: sum(losses)
+
+    def read_each():
+        total = 0
+        for loss in losses:
+            total += loss.item()
+        return total
+
+    return read_each, lambda: sum(losses)
 
 
 def distinct_sum():
@@ -65,6 +72,38 @@ def inverse():
     return lambda: torch.linalg.inv(matrix), lambda: torch.linalg.inv_ex(matrix).inverse
 
 
+def deviates():
+    mean = values()
+    std = mean.abs()
+
+    def seeded(draw):
+        torch.manual_seed(0)
+        return draw()
+
+    normal = torch.distributions.Normal(mean, std, validate_args=False)
+    return (
+        lambda: seeded(normal.sample),
+        lambda: seeded(lambda: normal.rsample().detach()),
+        lambda: seeded(lambda: mean + std * torch.randn_like(mean)),
+    )
+
+
+def spectrum():
+    matrix = values().diag()
+    computed_once = torch.linalg.eigvalsh(matrix)
+    return lambda: torch.linalg.eigvalsh(matrix), lambda: computed_once
+
+
+def only_logged():
+    loss = values().sum()
+
+    def read():
+        value = loss.item()
+        return value  # noqa: RET504
+
+    return read, loss.detach
+
+
 def constant():
     host = torch.arange(4)
     uploaded_once, pinned = host.cuda(), host.pin_memory()
@@ -94,7 +133,14 @@ def number_assignment():
 
 def predictions():
     batches = values().chunk(2)
-    return lambda: torch.cat([batch.cpu() for batch in batches]), lambda: torch.cat(batches)
+
+    def copy_each():
+        copies = []
+        for batch in batches:
+            copies.append(batch.cpu())
+        return torch.cat(copies)
+
+    return copy_each, lambda: torch.cat(batches)
 
 
 def two_streams():
@@ -145,7 +191,10 @@ EXAMPLES = {
     "nonzero": [positions],
     "repeat_interleave": [repeats],
     "bincount": [histogram],
-    "error_check": [inverse],
+    "error_check": [spectrum],
+    "solver": [inverse],
+    "normal": [deviates],
+    "needed": [only_logged],
     "upload": [constant],
     "index_upload": [list_index],
     "number_upload": [number_assignment, element_assignment],
@@ -177,6 +226,31 @@ def test_the_advised_form_does_not_sync_and_gives_the_same_result(name, example)
             with syncbench.no_sync():
                 actual = advised()
             torch.testing.assert_close(torch.as_tensor(actual).cpu(), torch.as_tensor(expected).cpu())
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["state, reward = env.step(action.item())"], "needed"),
+        (["env.step(int(action))"], "needed"),
+        (["move = action.cpu().numpy()", "move = np.clip(move, -1, 1)"], "needed"),
+        (["move = action.item()", "moves.append(move)", "state = game.play(move)"], "needed"),
+        (["value = loss.item()", "total += value"], "read"),
+        (["writer.add_scalar('loss', round(loss.item(), 2))"], "read"),
+        (["history[step] = loss.item()"], "read"),
+        (["if loss.item() > 1:"], "read"),
+    ],
+)
+def test_a_read_that_the_program_goes_on_with_is_not_told_to_wait(lines, expected):
+    assert topic(site(1, lines[0], line=7, excerpt=Excerpt(7, lines))) == expected
+
+
+@pytest.mark.parametrize(
+    ("caller", "expected"), [("env.step(pick())", "needed"), ("total += pick()", "read")]
+)
+def test_a_returned_value_is_judged_by_its_caller(caller, expected):
+    stack = [Location("train.py", 7, "pick"), Location("train.py", 9, "main", caller)]
+    assert topic(site(1, "return x.item()", function="pick", stack=stack)) == expected
 
 
 @pytest.mark.parametrize(("waits", "races"), [(False, 1), (True, 0)])

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from syncbench._advice import SWITCHES
+from syncbench._advice import SWITCHES, switches_for
+from tests.render.records import site
 from tests.support import ROOT, python
 
 
@@ -55,6 +56,15 @@ def test_nan_strategy_warns_that_it_drops_the_weights_and_it_does(seen):
 def test_lightnings_bar_and_its_logger_are_told_apart_though_they_share_a_line(seen):
     assert "logger_interval" not in seen["progress_bar"][0]["removable"]
     assert "progress_bar" not in seen["logger_interval"][0]["removable"]
+
+
+@pytest.mark.parametrize(
+    ("optimizers", "offered"),
+    [({}, ["fused_optimizer"]), ({"Adam": True}, ["fused_optimizer"]), ({"RMSprop": False}, ["no_scaler"])],
+)
+def test_only_an_optimizer_that_has_a_fused_form_is_told_to_use_it(optimizers, offered):
+    check = site(file="torch/amp/grad_scaler.py", function="_maybe_opt_step")
+    assert [offer.name for offer in switches_for(check, optimizers)] == offered
 
 
 def test_no_switch_to_non_blocking_is_silent_about_the_race():

@@ -130,7 +130,7 @@ def test_a_loop_that_updates_by_hand_ends_at_the_limit(record):
 
 @pytest.mark.parametrize(("fused", "syncs_per_update"), [(False, 1), (True, 0)])
 def test_skipped_updates_are_tallied_without_a_sync(record, monkeypatch, fused, syncs_per_update):
-    monkeypatch.setattr("syncbench._capture.outcome._LOOSE_FLAGS", 2)
+    monkeypatch.setattr("syncbench._capture.steps.skip_flags._LOOSE_FLAGS", 2)
 
     def program():
         model, optimizer = trainee(torch.optim.AdamW, fused=fused)
