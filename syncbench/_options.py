@@ -1,5 +1,6 @@
 """How a program is to be run. One value carries this from the command line into each profiled process."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -25,6 +26,8 @@ class RunOptions:
     """Where to keep those traces."""
     shapes_only: bool = False
     """Whether `sim` skips the arithmetic of large tensors."""
+    allow_write: Sequence[str] = field(default=(), hash=False)
+    """Where a sandboxed run's writes are real."""
     step_ms: float | None = None
     """What `sim` scales a step's device work to."""
     samples_each_kind: bool = False

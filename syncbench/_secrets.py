@@ -21,6 +21,9 @@ _WORDS_FOR_THE_THING_ITSELF = re.compile(
     r"(?: (?:url|uri|value|str|string|list|json|data|header|b|base|hex)s?)+$"
 )
 _COUNTS = re.compile(r"tokens$|\b(?:n|num|max|min) .*keys$")
+_ANY_KEY = re.compile(r"(?<!access )(?<!private )\bkeys?$")
+_FIELD_NAMES = re.compile(r"""(?:["'](?:(?:[a-z]{1,14}\d{0,2}|\d{1,3})(?:[_./]|(?=["'])))++["'],? ?)+""")
+"""The key of a dict, as in `key="layer1.weight"`, is made of words. That of a service never is."""
 _COUNT = re.compile(r"[\d._]+[kKMB]?|\d+e\d+")
 
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]++)"
@@ -66,7 +69,7 @@ _FLAGS = (
 _SETTING = _form(rf"""{_NAME}(?:["']?: ?|=)(?:(?:Bearer|Basic|Token) )?""", rf"\[[^\]]*\]|{_BARE}")
 _IN_A_STRING = _form(rf"{_NAME}=", r"""(?![{%])[^\s&"';]+""")
 _QUERY = _form(r"[?&;#](?P<name>[\w.-]++)=", r"""(?![{%]s?\b|\{)[^\s&"'#]+""")
-_ASSIGNED = r"""["']?\]?(?:: ?str)? ?[:=] ?"""
+_ASSIGNED = r"""["']?\]?(?:: ?[\w.\[\]| ]{1,30}(?==))? *[:=] *"""
 _LITERALS = (
     _form(_NAME + _ASSIGNED, _LONG_STRING, f'"{HIDDEN}"'),
     _form(rf"{_NAME}(?i:(?<=password)|(?<=passwd)|(?<=secret)){_ASSIGNED}", _STRING, f'"{HIDDEN}"'),
@@ -143,9 +146,12 @@ def _is_secret(name: str, value: str) -> bool:
     words = " ".join(_WORD.findall(name)).lower()
     if _COUNTS.search(words) and _COUNT.fullmatch(value.split(" ")[0]):
         return False
+    if _SECRET_ANYWHERE.search(words.replace("api key", "apikey")):
+        return True
+    if _ANY_KEY.search(words) and _FIELD_NAMES.fullmatch(value):
+        return False
     return bool(
-        _SECRET_ANYWHERE.search(words.replace("api key", "apikey"))
-        or _SECRET_AT_THE_END.search(words)
+        _SECRET_AT_THE_END.search(words)
         or _SECRET_AT_THE_END.search(_WORDS_FOR_THE_THING_ITSELF.sub("", words))
     )
 

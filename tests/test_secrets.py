@@ -66,6 +66,8 @@ def test_a_secret_leaves_the_command(arguments):
         'os.getenv("WANDB_API_KEY", "{}")',
         'api_key: str = b"{}"',
         'Client(api_keys=["{}"])',
+        'wandb.login(key="{}")',
+        'api_key: Optional[str]  =  "{}"',
     ],
 )
 def test_a_secret_leaves_a_source_line(line):
@@ -88,6 +90,8 @@ def test_harmless_arguments_stay():
         "f(key=k.item())",
         'print(f"?token={t.item()}")',
         'd.get("key", "attention_mask")',
+        'count(batch, key="attention_mask").item()',
+        'pick(sort_key="layer1.0.weight", keys=["input_ids", "val/accuracy"])',
         "rk_steps_Between_outputs_1.item()",
     ],
 )

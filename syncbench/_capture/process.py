@@ -115,7 +115,7 @@ def _start_backend(settings: journal.Settings) -> backends.Backend:
         if backend.name == "sim":
             from syncbench._sim.program import whole_program
 
-            whole_program.install(_hooks, Path(settings.folder))
+            whole_program.install(_hooks)
         return backend
     finally:
         if was_unset:

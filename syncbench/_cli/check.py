@@ -3,7 +3,18 @@ from typing import Annotated
 
 import typer
 
-from syncbench._cli.options import Backend, Gpu, MaxUpdates, Out, ShapesOnly, StepAt, Timeout, Top, program_of
+from syncbench._cli.options import (
+    AllowWrite,
+    Backend,
+    Gpu,
+    MaxUpdates,
+    Out,
+    ShapesOnly,
+    StepAt,
+    Timeout,
+    Top,
+    program_of,
+)
 from syncbench._errors import UsageError
 from syncbench._options import RunOptions
 
@@ -39,6 +50,7 @@ def check(
     max_updates: MaxUpdates = None,
     step_at: StepAt = None,
     timeout: Timeout = None,
+    allow_write: AllowWrite = None,
     out: Out = None,
     top: Top = None,
 ) -> None:
@@ -84,6 +96,7 @@ def check(
                 gpu=gpu,
                 max_updates=max_updates,
                 timeout=timeout,
+                allow_write=allow_write or (),
                 step_at=step_at,
                 shapes_only=shapes_only,
             ),

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from syncbench._cli.options import (
+    AllowWrite,
     Backend,
     Gpu,
     MaxSize,
@@ -47,11 +48,12 @@ def compare(
     max_updates: MaxUpdates = None,
     step_at: StepAt = None,
     timeout: Timeout = None,
+    allow_write: AllowWrite = None,
     max_size: MaxSize = None,
 ) -> None:
     """Show what a change did to the syncs, and whether the results stayed the same.
 
-    With a command, A and B are git revisions, and each runs it in a copy of its own. "." is the working
+    With a command, A and B are git revisions, and each runs it in a private write layer. "." is the working
     tree with its uncommitted changes, and "main..." is where HEAD left main.
 
     \b
@@ -73,6 +75,7 @@ def compare(
             gpu=gpu,
             max_updates=max_updates,
             timeout=timeout,
+            allow_write=allow_write or (),
             shapes_only=shapes_only,
             step_ms=step_ms,
             step_at=step_at,

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from syncbench._cli.options import (
+    AllowWrite,
     Backend,
     Gpu,
     MaxSize,
@@ -31,6 +32,7 @@ def fix(
     max_updates: MaxUpdates = None,
     step_at: StepAt = None,
     timeout: Timeout = None,
+    allow_write: AllowWrite = None,
     max_size: MaxSize = None,
 ) -> None:
     """Find edits that remove syncs, prove each by running it, and print them as a patch.
@@ -56,7 +58,14 @@ def fix(
             "--backend cuda: fix proves its edits on sim, since a GPU can hide a race; "
             "confirm the patch with `syncbench compare --backend cuda`"
         )
-    options = RunOptions(backend="sim", gpu=gpu, max_updates=max_updates, timeout=timeout, step_at=step_at)
+    options = RunOptions(
+        backend="sim",
+        gpu=gpu,
+        max_updates=max_updates,
+        timeout=timeout,
+        allow_write=allow_write or (),
+        step_at=step_at,
+    )
     job = Job(command=command, options=options, same=same or [], tolerance=tolerance, max_bytes=max_size)
     delivery.prepare(out)
     result, patch = find_fixes(job)

@@ -109,7 +109,15 @@ ShapesOnly = Annotated[
     typer.Option(
         "--shapes-only",
         help="On sim, skip the arithmetic of large tensors, to run a model at its real size. "
-        "What derives from them is made up, and files that the program replaces are put back.",
+        "What derives from them is made up, so what the program writes is discarded.",
+    ),
+]
+AllowWrite = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--allow-write",
+        metavar="PATH",
+        help="Let a trial run really write to this file or folder. All runs then share it.",
     ),
 ]
 StepMs = Annotated[

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from syncbench._cli.options import (
+    AllowWrite,
     Backend,
     Gpu,
     MaxUpdates,
@@ -38,6 +39,7 @@ def profile(
     max_updates: MaxUpdates = None,
     step_at: StepAt = None,
     timeout: Timeout = None,
+    allow_write: AllowWrite = None,
     operators: Operators = False,
 ) -> None:
     """List every sync of an unmodified program, by line.
@@ -64,6 +66,7 @@ def profile(
         gpu=gpu,
         max_updates=max_updates,
         timeout=timeout,
+        allow_write=allow_write or (),
         step_at=step_at,
         operators=operators,
         shapes_only=shapes_only,

@@ -25,7 +25,7 @@ def compare_revisions(before: str, after: str, job: Job) -> Result:
     with workspace(job) as space:
         old, new = space.repository.resolve(before), space.repository.resolve(after)
         changed = space.repository.changed_files(old, new)
-        new_modules = space.local.new_modules if old.is_working_tree != new.is_working_tree else set()
+        new_modules = space.new_modules if old.is_working_tree != new.is_working_tree else set()
         nothing_differs = UsageError(
             f"{before} and {after}: both are the code of {old.label}, so there is nothing to compare"
         )

@@ -82,7 +82,7 @@ class _Fixing:
         sites = [site for site in run.sites if not reasons.not_tried(site) and may_be_rewritten(site)]
         if not (targets := self._files.targets(sites)):
             return []
-        with tempfile.TemporaryDirectory(prefix="syncbench-") as folder:
+        with tempfile.TemporaryDirectory(dir=self._space.exchange) as folder:
             facts = Facts(Path(folder, "values"))
             probed = self._run("with probes", marked_up(targets, facts), keep_values=False).run
             facts.read_log()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from syncbench._errors import UsageError
-from syncbench._files import replace_file
+from syncbench._fix.applying import rewrite_files
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,7 @@ class Patch:
         for path, (before, _) in self.files.items():
             if not (self.root / path).is_file() or (self.root / path).read_bytes() != before:
                 raise UsageError(f"{path}: it changed while the edits were tried, so nothing was applied")
-        for path, (_, after) in self.files.items():
-            replace_file(self.root / path, after)
+        rewrite_files({Path(os.path.relpath(self.root / path)): new for path, (_, new) in self.files.items()})
 
 
 def _diff(path: str, before: bytes, after: bytes) -> Iterator[bytes]:

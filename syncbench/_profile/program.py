@@ -5,7 +5,8 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import chdir
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,8 +18,11 @@ from syncbench._profile.journals import journals_in, pid_of, read_process
 from syncbench._profile.sample_log import SampleLog
 from syncbench._profile.supervisor import supervise
 from syncbench._record.result import Run
+from syncbench._sandbox.git import Repository
+from syncbench._sandbox.sandbox import sandbox
+from syncbench._sandbox.side import Side
 from syncbench._secrets import redact_command, redact_text
-from syncbench._session.kept_files import files_kept
+from syncbench._text.units import listed
 
 _STARTUP_FOLDER = Path(__file__).with_name("startup")
 _NOTHING_SEEN = (
@@ -33,49 +37,88 @@ def profile(
     options: RunOptions,
     *,
     cwd: Path | None = None,
-    named_from: Path | None = None,
     env: Mapping[str, str] | None = None,
-    name: str | None = None,
     variant: str = "default",
-    on_interrupt: Callable[[], None] = lambda: None,
-    samples: SampleLog | None = None,
 ) -> Run:
-    """Run `command`, with `env` added to our environment. If it fails or is stopped, the run is partial.
-
-    Files outside any package or repository are named from `named_from`, by default from `cwd`.
-    `samples` receives the passes that were recorded, for a comparison to model.
-    """
-    options = samples.options(options) if samples else options
+    """Run `command`, with `env` added to our environment. If it fails or is stopped, the run is partial."""
     cwd = (cwd or Path.cwd()).resolve()
     environment = {**os.environ, **(env or {})}
     require_command(command, cwd, environment)
+    if not options.shapes_only:
+        return _record(command, options, cwd=cwd, environment=environment, variant=variant)
+    # What it computes is made up, so nothing that it writes may stay.
+    with (
+        chdir(cwd),
+        sandbox(Repository.around_if_any(cwd), options.allow_write) as box,
+        box.side(command) as side,
+    ):
+        run = profile_side(replace(side, environment={**side.environment, **(env or {})}), options, variant)
+        if dropped := side.dropped_files():
+            run.notes.append(f"--shapes-only discarded what the program wrote: {listed(dropped, most=3)}.")
+    run.command = redact_command(command)
+    return run
+
+
+def profile_side(
+    side: Side,
+    options: RunOptions,
+    variant: str,
+    *,
+    samples: SampleLog | None = None,
+    on_interrupt: Callable[[], None] = lambda: None,
+) -> Run:
+    """The same in the sandbox. `samples` receives the recorded passes, for a comparison to model."""
+    run = _record(
+        side.command,
+        options,
+        cwd=side.cwd,
+        environment=side.environment,
+        variant=variant,
+        side=side,
+        samples=samples,
+        on_interrupt=on_interrupt,
+    )
+    side.require_started()
+    run.notes += side.notes_on_writes(run.failure)
+    run.failure = run.failure and side.without_its_path(run.failure)
+    run.notes = list(map(side.without_its_path, run.notes))
+    run.notes_on_times = list(map(side.without_its_path, run.notes_on_times))
+    return run
+
+
+def _record(
+    command: Sequence[str],
+    options: RunOptions,
+    *,
+    cwd: Path,
+    environment: Mapping[str, str],
+    variant: str,
+    side: Side | None = None,
+    samples: SampleLog | None = None,
+    on_interrupt: Callable[[], None] = lambda: None,
+) -> Run:
+    options = samples.options(options) if samples else options
     shown_command = redact_command(command)
-    name = name or program_name(shown_command)
-    with tempfile.TemporaryDirectory(prefix="syncbench-", ignore_cleanup_errors=True) as folder:
-        settings = Settings(folder=folder, working_directory=str(named_from or cwd), options=options)
+    name = program_name(shown_command)
+    # Files outside any package or repository are named from where the user stands, and not from a copy.
+    launcher, parent, named_from = (side.launcher, side.exchange, Path.cwd()) if side else ([], None, cwd)
+    with tempfile.TemporaryDirectory(prefix="syncbench-", dir=parent, ignore_cleanup_errors=True) as folder:
+        settings = Settings(folder=folder, working_directory=str(named_from), options=options)
         search_path = [str(_STARTUP_FOLDER), *filter(None, [environment.get("PYTHONPATH")])]
-        keeping: AbstractContextManager[list[str]] = nullcontext([])
-        if options.shapes_only:
-            keeping = files_kept(Path(folder), cwd)
-        with keeping as notes_on_files:
-            ending = supervise(
-                command,
-                cwd=cwd,
-                env={
-                    **environment,
-                    "PYTHONPATH": os.pathsep.join(search_path),
-                    SETTINGS_VARIABLE: settings.encode(),
-                },
-                timeout=options.timeout,
-                is_recording=lambda pid: pid in map(pid_of, journals_in(Path(folder))),
-            )
+        own = {"PYTHONPATH": os.pathsep.join(search_path), SETTINGS_VARIABLE: settings.encode()}
+        ending = supervise(
+            [*launcher, *command],
+            cwd=cwd,
+            env={**environment, **own},
+            timeout=options.timeout,
+            is_recording=lambda pid: pid in map(pid_of, journals_in(Path(folder))),
+        )
         if ending.is_interrupted:
             on_interrupt()
         read = (read_process(path, name=name, variant=variant) for path in journals_in(Path(folder)))
         processes = [process for process in read if process]
-        run = (
-            assemble(processes, options, samples) if processes else None
-        )  # it reads the traces in the folder
+        # It reads the traces in the folder.
+        run = assemble(processes, options, samples) if processes else None
         fault = read_fault(Path(folder))
     if run is None:
         run = Run(
@@ -88,7 +131,6 @@ def profile(
         )
         run.used_device, run.notes = False, [] if fault else [_NOTHING_SEEN]
     run.command, run.shapes_only = shown_command, options.shapes_only
-    run.notes += notes_on_files
     run.notes = [redact_text(note, command) for note in run.notes]
     if reason := failure(ending, processes, hide=lambda text: redact_text(text, command)):
         run.partial, run.failure = True, reason

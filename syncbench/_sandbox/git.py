@@ -4,8 +4,10 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from syncbench._errors import UsageError
 
@@ -14,7 +16,6 @@ WORKING_TREE = "."
 _QUIET_SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=false",
-    "core.sparseCheckout=false",
     "core.splitIndex=false",
     "submodule.recurse=false",
 )
@@ -55,6 +56,13 @@ class Repository:
         except GitError as error:
             raise UsageError(f"{folder}: revisions need a git repository: {error}") from None
 
+    @classmethod
+    def around_if_any(cls, folder: Path) -> "Repository | None":
+        try:
+            return cls.around(folder)
+        except UsageError:
+            return None
+
     def resolve(self, name: str) -> Revision:
         """`name` is anything that git knows, "." for the working tree, or "A...[B]" for a merge base."""
         if name == WORKING_TREE:
@@ -88,9 +96,38 @@ class Repository:
     def tracked_files(self) -> set[str]:
         return _names(_git(self.root, "ls-files", "-z", "--recurse-submodules"))
 
-    def new_python_files(self) -> set[str]:
-        """Those that are neither tracked nor ignored."""
-        return _names(_git(self.root, "ls-files", "-z", "--others", "--exclude-standard", "--", "*.py"))
+    def new_modules(self) -> set[str]:
+        """Untracked Python files inside tracked packages. They are uncommitted changes, not scripts."""
+        tracked = self.tracked_files()
+        new = _names(_git(self.root, "ls-files", "-z", "--others", "--exclude-standard", "--", "*.py"))
+        return {
+            name
+            for name in new
+            for folder in PurePosixPath(name).parents[:-1]
+            if f"{folder}/__init__.py" in tracked or f"{folder}.py" in tracked
+        }
+
+    def files_at(self, revision: Revision) -> set[str]:
+        """Those that the commit holds, in its submodules too."""
+        names = _names(_git(self.root, "ls-tree", "-r", "-z", "--name-only", revision.commit))
+        for path, submodule, commit in self._submodules(revision):
+            names |= {f"{path}/{name}" for name in submodule.files_at(commit)}
+        return names
+
+    def text(self, revision: Revision, name: str) -> str:
+        """A file at that revision. Empty if it is no file there."""
+        try:
+            if revision.is_working_tree:
+                return (self.root / name).read_text("utf-8", errors="replace")
+            return _git(self.root, "cat-file", "blob", f"{revision.commit}:{name}")
+        except (OSError, GitError):
+            return ""
+
+    def reset_commands(self, revision: Revision) -> Iterator[list[str]]:
+        """They discard every uncommitted change, so they are only for the inside of a write layer."""
+        yield _command("-C", str(self.root), "reset", "--quiet", "--hard", revision.commit)
+        for _, submodule, commit in self._submodules(revision):
+            yield from submodule.reset_commands(commit)
 
     def export(self, revision: Revision, folder: Path) -> None:
         """Make `folder` a repository of its own at that commit. For the working tree it gets no files."""
@@ -100,26 +137,42 @@ class Repository:
             (own / name).mkdir(parents=True, exist_ok=True)
         (own / "config").write_text(_SHA256_CONFIG if len(revision.commit) == 64 else _SHA1_CONFIG)
         (own / "objects/info/alternates").write_bytes(os.fsencode(self._in_git_folder("objects")) + b"\n")
-        (own / "HEAD").write_text(f"{revision.commit}\n")
+        self._export_names(revision, own)
         if (shallow := self._in_git_folder("shallow")).exists():
             shutil.copy(shallow, own)
         # The user's repository does the work, since it has the filters (LFS) and can fetch missing blobs.
         update = () if revision.is_working_tree else ("--reset", "-u")
-        _git(self.root, f"--work-tree={folder}", "read-tree", *update, revision.commit, index=own / "index")
-        if not revision.is_working_tree:
-            self._export_submodules(revision, folder)
+        whole = ("-c", "core.sparseCheckout=false", f"--work-tree={folder}")
+        _git(self.root, *whole, "read-tree", *update, revision.commit, index=own / "index")
+        for path, submodule, commit in () if revision.is_working_tree else self._submodules(revision):
+            submodule.export(commit, folder / path)
 
-    def _export_submodules(self, revision: Revision, folder: Path) -> None:
-        for entry in _names(_git(self.root, "ls-tree", "-r", "-z", revision.commit)):
+    def _export_names(self, revision: Revision, own: Path) -> None:
+        """Branches, tags and remotes, which programs log."""
+        refs = _git(self.root, "for-each-ref", "--format=%(objectname) %(refname)")
+        (own / "packed-refs").write_bytes(os.fsencode(refs and f"{refs}\n"))
+        head = _git(self.root, "rev-parse", "--symbolic-full-name", "HEAD")
+        (own / "HEAD").write_bytes(os.fsencode(f"ref: {head}\n"))
+        (own / head).parent.mkdir(parents=True, exist_ok=True)
+        (own / head).write_text(f"{revision.commit}\n")  # if detached, that is HEAD itself
+        with suppress(GitError):  # it has no remote
+            for entry in _names(_git(self.root, "config", "-z", "--get-regexp", r"^(remote|branch)\.")):
+                key, _, value = entry.partition("\n")
+                _git(self.root, "config", "--file", str(own / "config"), "--add", key, value)
+
+    def _submodules(self, revision: Revision) -> Iterator[tuple[str, "Repository", Revision]]:
+        """Those that the user has checked out."""
+        for entry in sorted(_names(_git(self.root, "ls-tree", "-r", "-z", revision.commit))):
             details, _, path = entry.partition("\t")
             mode, _, commit = details.split()
             if mode == _SUBMODULE_MODE and (self.root / path / ".git").exists():
+                submodule = Repository(self.root / path)
                 try:
-                    Repository(self.root / path).export(Revision(commit, commit), folder / path)
+                    _git(submodule.root, "cat-file", "-t", commit)
                 except GitError as error:
-                    raise UsageError(
-                        f"{path}: cannot get this submodule at {revision.label}: {error}"
-                    ) from None
+                    cause = f"cannot get this submodule at {revision.label}"
+                    raise UsageError(f"{path}: {cause}: {error}") from None
+                yield path, submodule, Revision(commit, commit)
 
     def _commit(self, name: str) -> str:
         if name.startswith("-"):  # git would take it for an option
@@ -144,24 +197,32 @@ def _names(listing: str) -> set[str]:
     return set(listing.split("\0")) - {""}
 
 
+def environment() -> dict[str, str]:
+    variables = {name: value for name, value in os.environ.items() if name not in _LOCATING_VARIABLES}
+    return variables | {"GIT_OPTIONAL_LOCKS": "0"}
+
+
+def complaint(stderr: bytes) -> str:
+    first_line = stderr.decode(errors="replace").strip().partition("\n")[0]
+    return f"git says: {first_line.removeprefix('fatal: ')}"
+
+
+def _command(*arguments: str) -> list[str]:
+    return ["git", *(word for setting in _QUIET_SETTINGS for word in ("-c", setting)), *arguments]
+
+
 def _git(folder: Path, *arguments: str, index: Path | None = None) -> str:
-    environment = {name: value for name, value in os.environ.items() if name not in _LOCATING_VARIABLES}
-    environment["GIT_OPTIONAL_LOCKS"] = "0"
-    if index:
-        environment["GIT_INDEX_FILE"] = str(index)
-    settings = [word for setting in _QUIET_SETTINGS for word in ("-c", setting)]
     try:
         done = subprocess.run(
-            ["git", *settings, *arguments],
+            _command(*arguments),
             cwd=folder,
-            env=environment,
+            env=environment() | ({"GIT_INDEX_FILE": str(index)} if index else {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,
         )
     except FileNotFoundError:
-        raise UsageError("git: command not found, and comparing revisions needs it") from None
+        raise GitError("git: command not found, and comparing revisions needs it") from None
     if done.returncode:
-        complaint = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise GitError(f"git says: {complaint.removeprefix('fatal: ')}")
+        raise GitError(complaint(done.stderr))
     return os.fsdecode(done.stdout).removesuffix("\n")

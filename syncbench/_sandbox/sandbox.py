@@ -1,172 +1,209 @@
-"""A private copy of the checkout at one revision, and what it takes to make a command run there."""
+"""Setting up runs that change none of the user's files, and see none of each other's."""
 
 import json
 import os
 import re
-import shutil
-import sys
+import tempfile
 import uuid
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
+from pathlib import Path
 
 from syncbench._errors import UsageError
-from syncbench._sandbox import links
-from syncbench._sandbox.git import Repository, Revision
-from syncbench._sandbox.local_files import LocalFiles
-from syncbench._sandbox.startup import writes
-from syncbench._secrets import redact_source
+from syncbench._sandbox import guards
+from syncbench._sandbox.allow_list import EVERYWHERE, AllowList
+from syncbench._sandbox.code import Code
+from syncbench._sandbox.copy import Copy
+from syncbench._sandbox.git import Repository
+from syncbench._sandbox.launcher.layer import KERNEL_FOLDERS, SHARED_MEMORY
+from syncbench._sandbox.launcher.plan import Plan
+from syncbench._sandbox.placing import put_file
+from syncbench._sandbox.relocation import relocated
+from syncbench._sandbox.scratch import private_folder, remove_tree
+from syncbench._sandbox.side import Side
 
 _STARTUP_FOLDER = Path(__file__).with_name("startup")
-_MOST_WATCHED = 200
-"""Their names travel in the environment."""
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_MOST_SURVEYED = 2000
+_NO_GUARD = (
+    "this system can neither give a run a write layer nor refuse its writes, so it could change your files. "
+    "That takes namespaces (Linux 5.12), Landlock (Linux 6.2) or macOS. To run anyway, add `--allow-write /`"
+)
+
+
+@contextmanager
+def sandbox(repository: Repository | None, allow_write: Sequence[str]) -> Iterator["Sandbox"]:
+    """For the runs of one command. With no repository, the working directory stands for the checkout."""
+    if os.name != "posix":
+        raise UsageError("compare, fix and --shapes-only cannot protect your files on Windows; use WSL")
+    with private_folder() as scratch:
+        yield Sandbox(repository, allow_write, scratch)
 
 
 class Sandbox:
-    """Each run gets a fresh copy at the same path, so that paths in the programs' outputs agree."""
+    """Chooses the guard once, and then gives each run a fresh `Side`.
 
-    def __init__(self, repository: Repository, local: LocalFiles, scratch: Path) -> None:
-        self._repository = repository
-        self._local = local
+    A run is at the checkout's own path if a layer can take its changes there. Otherwise it has a copy, always
+    at the same path, so that paths in the programs' outputs agree.
+    """
+
+    def __init__(self, repository: Repository | None, allow_write: Sequence[str], scratch: Path) -> None:
+        self.exchange = scratch / "exchange"
+        """Shared with every run, for journals and logs."""
+        self.exchange.mkdir()
         self._scratch = scratch
-        self._mirror = scratch / "mirror"
-        self._log = scratch / "opened"
-        self._overlays = scratch / "overlays"
-        self._began_ns = 0
-        self._saved_earlier: dict[str, int] = {}
-        self._protected = [repository.root, *local.outward_links.values()]
-        shared = {*links.caches(repository.root), *(repository.root / name for name in local.environments)}
-        self._writable = [path for path in shared if any(map(path.is_relative_to, self._protected))]
-        self.root = self._mirror.joinpath(*repository.root.parts[1:])
-        self.cwd = self.root / Path.cwd().resolve().relative_to(repository.root)
-        self.borrowed: list[str] = []
-        """The files that the command names and the revision lacks. They come from the working tree."""
+        self._checkout = checkout = repository.root if repository else Path.cwd().resolve()
+        self._allowed = allowed = AllowList.of(allow_write, checkout, self.exchange)
+        self._guard = None if EVERYWHERE in allowed.named else guards.available()
+        if not self._guard and EVERYWHERE not in allowed.named:
+            raise UsageError(_NO_GUARD)
+        if self._guard in ("landlock", "sandbox-exec") and checkout.is_relative_to(SHARED_MEMORY):
+            raise UsageError(f"{checkout}: this system cannot protect shared memory; work on a disk")
+        self._copy = None
+        if self._guard != "layer" or allowed.holds(checkout) or not guards.can_change_in_layer(checkout):
+            if checkout == EVERYWHERE:
+                raise UsageError("/: it cannot be copied for the run; start in the project's folder")
+            tracked = repository.tracked_files() | repository.new_modules() if repository else set()
+            self._copy = Copy(checkout, scratch / "mirror", tracked, allowed)
+        self._root = self._copy.root if self._copy else checkout
 
     @contextmanager
-    def holding(
-        self, revision: Revision, command: Sequence[str], edits: Mapping[str, bytes]
-    ) -> Iterator[None]:
-        try:
-            self._repository.export(revision, self.root)
-            wanted = set(self._files_named_by(command))
-            self.borrowed = self._local.copy_into(
-                self.root, with_changes=revision.is_working_tree, wanted=wanted
-            )
-            self.cwd.mkdir(parents=True, exist_ok=True)
-            self._link_surroundings()
-            for name, content in edits.items():
-                Path(writes.own_path(str(self.root / name), str(self._mirror))).write_bytes(content)
-            self._log.write_bytes(b"")
-            self._began_ns = self._log.stat().st_ctime_ns  # by the file system's own clock
-        except OSError as error:
-            advice = "set TMPDIR to a folder with room"
-            raise UsageError(
-                f"{self._scratch}: cannot copy {revision.label} there: {error.strerror}; {advice}"
-            ) from None
-        try:
-            yield
-            outside = sorted(filter(os.path.isfile, self.log()["saved"]))[-_MOST_WATCHED:]
-            self._saved_earlier = {name: os.stat(name).st_mtime_ns for name in outside} or self._saved_earlier
-        finally:
-            # Moved first, so that nothing which resists deletion can reach the next run.
-            shutil.rmtree(self._mirror.rename(self._scratch / uuid.uuid4().hex), ignore_errors=True)
-            shutil.rmtree(self._overlays, ignore_errors=True)
+    def side(
+        self, command: Sequence[str], code: Code | None = None, vacated: Collection[Path] = ()
+    ) -> Iterator[Side]:
+        """By default the code is the working tree. The run finds nothing at the paths of `vacated`."""
+        if code:
+            self._require_unshared(code)
+        with ExitStack() as stack:
+            try:
+                side = self._prepare(stack, command, code, vacated)
+            except OSError as error:
+                advice = "set TMPDIR to a folder with room"
+                raise UsageError(
+                    f"{self._scratch}: cannot set up a run there: {error.strerror}; {advice}"
+                ) from None
+            yield side
 
-    def launcher(self, *, quiet: bool) -> list[str]:
-        """The words to put in front of the command."""
-        self._overlays.mkdir(exist_ok=True)
-        settings = self._scratch / "launcher.json"
-        settings.write_text(json.dumps({**self._limits(), "overlays": str(self._overlays), "quiet": quiet}))
-        return [sys.executable, "-I", "-S", str(_STARTUP_FOLDER / "launcher.py"), str(settings)]
+    def _prepare(
+        self, stack: ExitStack, command: Sequence[str], code: Code | None, vacated: Collection[Path]
+    ) -> Side:
+        plan = Plan(folder=str(self._fresh(stack, self._scratch / "run")), guard=self._guard)
+        plan.writable = [str(path) for path in (self.exchange, *self._allowed.named, *self._allowed.caches)]
+        cwd = self._root / Path.cwd().resolve().relative_to(self._checkout)
+        borrowed = code.borrowed_by(command) if code else []
+        files = self._own_files(stack, code, borrowed)
+        real_paths = (Path(os.path.realpath(os.path.expanduser(path))) for path in vacated)
+        files |= dict.fromkeys(path for path in real_paths if not self._allowed.holds(path))
+        if self._copy:
+            plan.writable.append(str(self._fresh(stack, self._copy.mirror)))
+            files = self._fill_copy(self._copy, code, files)
+            cwd.mkdir(parents=True, exist_ok=True)
+        elif code and not code.revision.is_working_tree:
+            plan.git_commands = list(code.repository.reset_commands(code.revision))
+        temporary_folder = None
+        if self._guard == "layer":
+            plan.files = {str(path): str(source) if source else None for path, source in files.items()}
+            plan.likely_folders = sorted(map(str, _likely_folders(self._checkout, command)))
+            if os.access(SHARED_MEMORY, os.W_OK):
+                plan.memory_folder = str(stack.enter_context(private_folder(SHARED_MEMORY)))
+        else:
+            temporary_folder = self._fresh(stack, self._scratch / "tmp")
+            plan.writable += [str(temporary_folder), *map(str, filter(os.path.isdir, KERNEL_FOLDERS))]
+        log_file = self.exchange / "log"
+        log_file.write_bytes(b"")
+        side = Side(
+            launcher=plan.command(),
+            command=list(map(self._relocated, command)),
+            cwd=cwd,
+            environment={},
+            exchange=self.exchange,
+            borrowed=borrowed,
+            plan=plan,
+            allowed=self._allowed,
+            checkout=self._checkout,
+            mirror=self._copy.mirror if self._copy else None,
+            temporary_folder=temporary_folder,
+            log_file=log_file,
+            began_ns=log_file.stat().st_ctime_ns,
+        )
+        side.environment = self._environment(side, code.changed_packages() if code else {})
+        return side
 
-    def _limits(self) -> dict[str, list[str]]:
-        return {"protected": list(map(str, self._protected)), "writable": list(map(str, self._writable))}
+    def _fresh(self, stack: ExitStack, folder: Path) -> Path:
+        folder.mkdir()
+        # Moved first, so that nothing which resists deletion can reach the next run.
+        stack.callback(lambda: remove_tree(folder.rename(self._scratch / uuid.uuid4().hex)))
+        return folder
 
-    def output_path(self, path: Path) -> Path:
-        """Where the program's write to `path` will land."""
-        named = os.path.join(self.cwd, self.relocated(str(path)))
-        real = writes.own_path(named, str(self._mirror), keep=False)
-        if writes.is_protected(real, **self._limits()):
-            raise UsageError(f"{path}: neither side may write there; name it as the repository's link does")
-        return Path(real)
-
-    def written_files(self) -> dict[str, Path]:
-        """The files that the last run wrote in its copy, and the tensor files that it saved elsewhere."""
-        files = {redact_source(name): Path(name) for name in self.log()["saved"] if os.path.isfile(name)}
-        for folder, _, names in os.walk(self._mirror):
-            for path in (Path(folder, name) for name in names):
-                if not path.is_symlink() and path.is_file() and path.stat().st_ctime_ns > self._began_ns:
-                    files[os.path.relpath(path, self.cwd)] = path
+    def _own_files(self, stack: ExitStack, code: Code | None, borrowed: list[str]) -> dict[Path, Path | None]:
+        """Where the run's files differ from those of its commit, as in `Plan.files`."""
+        if not code:
+            return {}
+        staging = self._fresh(stack, self._scratch / "files")
+        lacking = set() if code.revision.is_working_tree else code.repository.new_modules() - code.files
+        files: dict[Path, Path | None] = dict.fromkeys(self._checkout / name for name in lacking)
+        for number, name in enumerate({*borrowed, *code.edits}):
+            staged = files[self._checkout / name] = staging / str(number)
+            if name in code.edits:
+                staged.write_bytes(code.edits[name])
+            else:
+                put_file(staged, self._checkout / name)
         return files
 
-    def _link_surroundings(self) -> None:
-        """So that `../data` leads where it does from the checkout."""
-        for real, mirrored in zip(self._repository.root.parents, self.root.parents, strict=False):
-            with suppress(OSError):
-                for name in set(os.listdir(real)) - set(os.listdir(mirrored)):
-                    (mirrored / name).symlink_to(real / name)
+    def _require_unshared(self, code: Code) -> None:
+        """Inside the checkout, an allowed folder shows the working tree's files to every run."""
+        for name in sorted({*code.changed, *code.edits}):
+            if any(
+                self._checkout / each in self._allowed.named
+                for each in (Path(name), *Path(name).parents[:-1])
+            ):
+                raise UsageError(f"{name}: the runs differ in it, but --allow-write would have them share it")
 
-    def _files_named_by(self, command: Sequence[str]) -> Iterator[str]:
-        for word in {*command, *re.split(r"[\s=]|::", " ".join(command))}:
-            for candidate in (word, word.replace(".", "/") + ".py"):  # a path, or a module after -m
-                path = Path(os.path.realpath(candidate))
-                if path.is_relative_to(self._repository.root):
-                    yield path.relative_to(self._repository.root).as_posix()
+    def _fill_copy(
+        self, copy: Copy, code: Code | None, files: Mapping[Path, Path | None]
+    ) -> dict[Path, Path | None]:
+        """Returns those of `files` that lie outside it."""
+        if code:
+            code.repository.export(code.revision, copy.root)
+        copy.fill(leave_out=code.uncommitted if code and not code.revision.is_working_tree else ())
+        outside = {}
+        for path, source in files.items():
+            copied = copy.mirror.joinpath(*path.parts[1:])
+            if copied.parent.resolve().is_relative_to(copy.mirror):
+                put_file(copied, source)
+            else:
+                outside[path] = source
+        return outside
 
-    def relocated(self, text: str, root: str | None = None) -> str:
-        """`text`, with absolute paths into the checkout pointing to the copy, or else to `root`."""
-        shared = "".join(rf"(?!/{re.escape(name)}(?![\w.-]))" for name in self._local.environments)
-        names = "|".join(map(re.escape, sorted(self._names_of_checkout(), key=len, reverse=True)))
-        pattern = rf"""(?<![\w./-])(?:{names})(?=$|[/\\:;,"']|\s+(?:[-&|]|$)){shared}"""
-        return re.sub(pattern, lambda _: root or str(self.root), text)
+    def _relocated(self, text: str) -> str:
+        return relocated(text, self._checkout, str(self._root)) if self._copy else text
 
-    def without_its_path(self, text: str) -> str:
-        """The copy's path means nothing to a reader, and it can spell out the home directory."""
-        return redact_source(text.replace(f"{self.root}{os.sep}", "").replace(str(self._mirror), ""))
-
-    def _names_of_checkout(self) -> set[str]:
-        """Its real path, and the one by which the user's shell reached it."""
-        reached = Path(os.environ.get("PWD", ""))
-        aliases = (path for path in (reached, *reached.parents) if path.is_absolute())
-        return {
-            str(self._repository.root),
-            *(str(p) for p in aliases if p.resolve() == self._repository.root),
-        }
-
-    def environment(self, changed: Iterable[str]) -> dict[str, str]:
-        variables = {name: self.relocated(value) for name, value in os.environ.items()}
+    def _environment(self, side: Side, packages: Mapping[str, str]) -> dict[str, str]:
+        variables = {name: self._relocated(value) for name, value in os.environ.items()}
+        allowed = [str(path) for path in self._allowed.named if not self._checkout.is_relative_to(path)]
         settings = {
-            "checkout": str(self._repository.root),
-            "copy": str(self.root),
-            "shared": [str(self._repository.root / name) for name in self._local.environments],
-            "packages": dict(filter(None, map(self._package_of, sorted(changed)))),
-            "log": str(self._log),
-            "writes": {"mirror": str(self._mirror), "saved_earlier": self._saved_earlier, **self._limits()},
+            "checkout": str(self._checkout),
+            "copy": str(self._root),
+            "packages": {name: str(self._root / file) for name, file in packages.items()},
+            "log": str(side.log_file),
+            "began_ns": side.began_ns,
+            "writes": side.mirror and {"mirror": str(side.mirror), "allowed": allowed},
         }
+        if side.temporary_folder:
+            variables["TMPDIR"] = str(side.temporary_folder)
         search_path = os.pathsep.join(filter(None, [str(_STARTUP_FOLDER), variables.get("PYTHONPATH")]))
-        return variables | {"PYTHONPATH": search_path, "SYNCBENCH_SIDE": json.dumps(settings)}
+        own = {"PYTHONPATH": search_path, "SYNCBENCH_SIDE": json.dumps(settings)}
+        return variables | self._allowed.variables | own
 
-    def _package_of(self, file: str) -> tuple[str, str] | None:
-        """The name and the file of the installable top-level package or module that holds `file`."""
-        path = PurePosixPath(file)
-        packages = (folder / "__init__.py" for folder in reversed(path.parents[:-1]))
-        for entry in (*packages, path):
-            module = entry.parent if entry.stem == "__init__" else entry
-            name, home = module.stem, module.parent
-            if entry.suffix == ".py" and (self.root / entry).is_file():
-                is_project = any((self.root / home / each).exists() for each in _PROJECT_FILES)
-                return (name, str(self.root / entry)) if home.name in ("", "src") or is_project else None
-        return None
 
-    def log(self) -> defaultdict[str, set[str]]:
-        """The files that the last run opened in its "own" copy, in the "checkout" and "elsewhere", the
-        installed packages that were "replaced" by the copy's, the writes that were "refused", and the
-        tensor files that it "saved" outside the copy or "resumed" from."""
-        entries = defaultdict(set)
-        for line in self._log.read_text().splitlines():
-            with suppress(ValueError):  # a process was killed in mid-line
-                what, name = json.loads(line)
-                entries[what].add(name)
-        return entries
+def _likely_folders(checkout: Path, command: Sequence[str]) -> set[Path]:
+    """Those in the checkout or linked from it, those that the run is told of, and all above them."""
+    nearby = (os.path.join(top, name) for top, names, _ in os.walk(checkout) for name in names)
+    named = (part for word in (*command, *os.environ.values()) for part in re.split(r"[=:\s]", word))
+    places = {".", tempfile.gettempdir(), "/var/tmp", *islice(nearby, _MOST_SURVEYED)}
+    folders = set()
+    for place in places | {part for part in named if "/" in part}:
+        with suppress(OSError, ValueError):
+            real = Path(os.path.realpath(place))
+            folders |= {real, *real.parents}
+    return set(filter(os.path.isdir, folders))

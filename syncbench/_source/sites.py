@@ -10,8 +10,7 @@ from syncbench._events import Location, LoopLines
 from syncbench._python import line_of_condition
 from syncbench._secrets import redact_source
 from syncbench._source import paths
-from syncbench._source.excerpts import excerpt_at
-from syncbench._source.statements import statement_at
+from syncbench._source.excerpts import excerpt_at, shown_statement_at
 from syncbench._source.syntax import loops_around, names_at
 
 _THIN_WRAPPERS = (
@@ -145,7 +144,7 @@ class Locator:
     def _with_statement(self, code: CodeType, line: int) -> Location:
         return replace(
             self._location(code, line),
-            statement=redact_source(statement_at(code.co_filename, line)),
+            statement=shown_statement_at(code.co_filename, line),
             repository_path=self._files[code.co_filename].repository_path,
             excerpt=excerpt_at(code.co_filename, line),
         )

@@ -9,6 +9,7 @@ import pytest
 
 from syncbench._errors import UsageError
 from tests.compare.projects import REPORTS_ITS_LIBRARY, Project, assert_saw, compare, environment, library
+from tests.sandbox.guarded import use
 
 PYPROJECT = """
     [project]
@@ -20,6 +21,11 @@ PYPROJECT = """
 """
 
 
+@pytest.fixture(params=["layer", "landlock"])
+def in_place_or_in_a_copy(request, monkeypatch):
+    use(request.param, monkeypatch)
+
+
 def install_with_setuptools(project, site_packages, mode):
     pytest.importorskip("setuptools", minversion="70.1")
     wheels = site_packages / "wheels"
@@ -29,6 +35,7 @@ def install_with_setuptools(project, site_packages, mode):
     zipfile.ZipFile(next(wheels.glob("*.whl"))).extractall(site_packages)
 
 
+@pytest.mark.usefixtures("in_place_or_in_a_copy")
 @pytest.mark.parametrize(
     "style", ["path file", "link", "copy", "PYTHONPATH", "finder", "strict", "other clone"]
 )
@@ -75,6 +82,7 @@ def test_a_package_whose_folder_has_another_name(project, tmp_path):
     assert_saw(compare("HEAD", ".", python, "run.py"), "old", "new")
 
 
+@pytest.mark.usefixtures("in_place_or_in_a_copy")
 def test_a_namespace_package_and_an_environment_inside_the_checkout(project):
     project.commit({"src/lib/core.py": "from helper import OLD as VERSION", ".gitignore": ".venv"})
     project.write({"src/lib/core.py": "from helper import NEW as VERSION", "run.py": REPORTS_ITS_LIBRARY})
@@ -106,6 +114,7 @@ def test_an_installed_package_that_only_shares_a_name_is_left_alone(project, tmp
     assert_saw(compare("HEAD", ".", python, "run.py"), "old", "new")
 
 
+@pytest.mark.usefixtures("in_place_or_in_a_copy")
 def test_absolute_paths_in_the_command_and_in_child_processes(project, tmp_path):
     project.commit(library("old"))
     child = f"import sys; sys.path.insert(0, {str(project.root / 'src')!r})\n"
@@ -129,6 +138,7 @@ def test_the_programs_own_sitecustomize_still_runs(project, tmp_path, monkeypatc
     assert_saw(compare(), "old!", "new!")
 
 
+@pytest.mark.usefixtures("in_place_or_in_a_copy")
 def test_an_untracked_module_of_a_package_belongs_to_the_working_tree(project):
     fallback = "try:\n    from lib.fast import VERSION\nexcept ImportError:\n    VERSION = 'old'"
     project.commit({"lib/__init__.py": "", "lib/core.py": fallback})
@@ -145,6 +155,7 @@ def test_a_module_that_became_an_untracked_package_does_not_shadow_the_old_one(p
     assert_saw(compare(), "old", "new")
 
 
+@pytest.mark.usefixtures("in_place_or_in_a_copy")
 def test_submodules_are_at_each_sides_commit(project, tmp_path):
     inner = Project(tmp_path / "inner")
     inner.commit({"__init__.py": "", "core.py": "VERSION = 'old'"})
@@ -156,7 +167,8 @@ def test_submodules_are_at_each_sides_commit(project, tmp_path):
     assert not any("opened none" in note for note in result.runs[0].notes)
 
 
-def test_reading_a_changed_file_from_the_checkout_is_refused(project):
+def test_reading_a_changed_file_from_the_checkout_is_refused_in_a_copy(project, monkeypatch):
+    use("landlock", monkeypatch)
     project.commit({"model.py": "old = 1"})
     project.write(
         {"model.py": "new = 1", "run.py": f"import runpy; runpy.run_path({str(project.root / 'model.py')!r})"}

@@ -16,8 +16,9 @@ from syncbench._errors import UsageError
 from syncbench._options import RunOptions
 from syncbench._record.result import Run
 from syncbench._same_results.judge import Judge, overall
-from syncbench._sandbox import local_files
+from syncbench._sandbox.git import Repository
 from tests.compare.projects import REPORTS_ITS_LIBRARY, Project, assert_saw, compare, library
+from tests.sandbox.guarded import use
 
 
 @pytest.fixture
@@ -147,19 +148,7 @@ def test_a_file_left_by_an_earlier_run_does_not_pass_for_output(changed):
     assert (check.passed, check.outcome) == (False, "not checked")
 
 
-def test_large_data_is_linked_and_must_not_change_meanwhile(changed, monkeypatch):
-    monkeypatch.setattr(local_files, "COPIED_BYTES", 1000)
-    changed.write({"big": "x" * 2000})
-    script = "import json, os, lib.core; assert os.path.islink('big')\n"
-    changed.write({"run.py": script + "json.dump(lib.core.VERSION, open('seen.json', 'w'))"})
-    assert_saw(compare(), "old", "new")
-    with workspace(Job(command=[sys.executable, "run.py"], options=RunOptions(backend="sim"))) as space:
-        changed.write({"big": "y" * 3000})
-        with pytest.raises(UsageError, match="big: it is too large to copy and changed during the run"):
-            space.run("before")
-
-
-def test_edits_reach_the_copy_alone(changed, capfd):
+def test_edits_reach_the_run_alone(changed, capfd):
     changed.write({"run.py": REPORTS_ITS_LIBRARY + "    print('chatter')"})
     untouched = changed.snapshot()
     job = Job(command=[sys.executable, "run.py"], options=RunOptions(backend="sim"), same=[Path("seen.json")])
@@ -207,14 +196,17 @@ def test_git_works_inside_a_side_even_from_a_shallow_linked_worktree(changed, tm
     assert_saw(compare("HEAD~1", "."), *reversed(shallow.git("log", "--format=%h").split()))
 
 
-def test_an_error_names_no_copy_and_no_home_directory(changed, monkeypatch):
-    def fail(command, options, cwd, name, variant, **_):
-        run = Run(name=name, variant=variant, source="sim", steps=0, sites=[], checks=[], partial=True)
+@pytest.mark.parametrize("guard", ["layer", "landlock"])
+def test_an_error_names_no_copy_and_no_home_directory(changed, monkeypatch, guard):
+    use(guard, monkeypatch)
+
+    def fail(command, options, cwd, variant, **_):
+        run = Run(name="run", variant=variant, source="sim", steps=0, sites=[], checks=[], partial=True)
         run.failure = f"neither {cwd}/a nor {cwd.parent}/b is in {cwd}"
         return run
 
     monkeypatch.setenv("HOME", str(changed.root.parent))
-    monkeypatch.setattr("syncbench._compare.workspace.profile", fail)
+    monkeypatch.setattr("syncbench._profile.program._record", fail)
     assert compare().runs[0].failure == f"neither a nor ~/b is in ~/{changed.root.name}"
 
 
@@ -237,14 +229,16 @@ def test_a_signal_leaves_nothing_behind_and_keeps_the_partial_result(changed, tm
     """
     changed.write({"run.py": script})
     untouched = changed.snapshot()
-    arguments = ["compare", "HEAD", ".", "--out", tmp_path / "out", "--", sys.executable, "run.py"]
+    started.touch()
+    options = ["--out", tmp_path / "out", "--allow-write", started]
+    arguments = ["compare", "HEAD", ".", *options, "--", sys.executable, "run.py"]
     with subprocess.Popen(
         [sys.executable, "-m", "syncbench", *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's `&` has it ignored
     ) as process:
-        while not (started.exists() and started.read_text()):
+        while not started.read_text():
             assert process.poll() is None
             time.sleep(0.02)
         process.send_signal(number)
@@ -255,7 +249,7 @@ def test_a_signal_leaves_nothing_behind_and_keeps_the_partial_result(changed, tm
     assert [run.get("partial", False) for run in runs] == [False, True]
 
 
-def test_a_signal_while_copying_leaves_nothing_behind(changed, monkeypatch):
-    monkeypatch.setattr(local_files.LocalFiles, "_copy", lambda *_: signal.raise_signal(signal.SIGTERM))
+def test_a_signal_while_setting_up_leaves_nothing_behind(changed, monkeypatch):
+    monkeypatch.setattr(Repository, "files_at", lambda *_: signal.raise_signal(signal.SIGTERM))
     [run] = compare().runs
     assert run.failure == "the comparison was interrupted"

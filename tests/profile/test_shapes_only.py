@@ -63,7 +63,7 @@ SAVES = """
 """
 
 
-def test_no_file_is_lost_and_none_without_values_is_left_even_after_a_kill(tmp_path):
+def test_no_file_is_lost_and_none_is_left_even_after_a_kill(tmp_path):
     (tmp_path / "files/checkpoint-1").mkdir(parents=True)
     for name in ("direct.pt", "opened.pt", "replaced.pt", "checkpoint-1/model.pt"):
         (tmp_path / "files" / name).write_text(f"weeks of training in {name}")
@@ -71,9 +71,8 @@ def test_no_file_is_lost_and_none_without_values_is_left_even_after_a_kill(tmp_p
     before = contents(tmp_path / "files")
     run, _ = profiled(tmp_path, SAVES, "--shapes-only", exit_code=3)
     assert run.failure == "the program was killed by SIGKILL"
-    after = contents(tmp_path / "files")
-    assert after.pop("real.pt")
-    assert after == before
+    assert contents(tmp_path / "files") == before
+    assert any("discarded what the program wrote: files/checkpoint-2/model.pt" in note for note in run.notes)
     assert sorted(os.listdir(tmp_path)) == ["files", "out", "train.py"]
     assert not (tmp_path / "files/checkpoint-2").exists()
     lines = dedent(SAVES).splitlines()

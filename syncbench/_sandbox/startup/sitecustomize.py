@@ -1,8 +1,7 @@
-"""Python runs this at start-up in every process of one side of a comparison.
+"""Python runs this at start-up in every process of a sandboxed run. Any Python 3.8+ may run it.
 
-However the user's checkout is installed, imports from it go to that side's copy. It also logs which files
-of the two the program opens, so that the comparison can tell whose code ran, and keeps the program's writes
-away from the user's files. Any Python 3.8+ may run it.
+However the user's checkout is installed, imports from it go to the run's own code. It also logs which files
+the program opens, so that a comparison can tell whose code ran.
 """
 
 from __future__ import annotations
@@ -31,16 +30,23 @@ def _is_standard(path: str) -> bool:
     return _is_inside(path, _STANDARD_LIBRARY) and "-packages" not in path
 
 
+@functools.cache
+def _is_code_of(root: str, path: str) -> bool:
+    """A virtual environment inside the checkout belongs to no revision."""
+    if path == root or not _is_inside(path, root):
+        return path == root
+    is_environment = any(os.path.exists(os.path.join(path, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
+    return not is_environment and _is_code_of(root, os.path.dirname(path))
+
+
 class _Redirector:
     """Corrects the other finders' answers, so it needs to know no style of editable install."""
 
-    def __init__(
-        self, checkout: str, copy: str, shared: list[str], packages: dict[str, str], log: str
-    ) -> None:
+    def __init__(self, checkout: str, copy: str, packages: dict[str, str], log: str, began_ns: int) -> None:
         self._checkout = checkout
         self._copy = copy
-        self._shared = shared
-        """Virtual environments inside the checkout. They belong to no revision."""
+        """In a write layer, the checkout's own path."""
+        self._began_ns = began_ns
         self._packages = packages
         """The top-level packages that the two sides differ in, with their files in the copy."""
         self._log = log
@@ -53,15 +59,12 @@ class _Redirector:
     def _in_copy(self, path: str) -> str | None:
         """Where a path of the checkout is in the copy. None for any other path."""
         real = os.path.realpath(path)
-        if _is_inside(real, self._copy):
+        if _is_code_of(self._copy, real):
             # setuptools' strict mode installs a farm of links, which knows only the working tree's files.
             return real if real != path and "__editable__" in path else None
-        if _is_inside(path, self._copy) or not self._is_checkouts(real):
+        if _is_inside(path, self._copy) or not _is_code_of(self._checkout, real):
             return None
         return self._copy + real[len(self._checkout) :]
-
-    def _is_checkouts(self, path: str) -> bool:
-        return _is_inside(path, self._checkout) and not any(_is_inside(path, each) for each in self._shared)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] == "syncbench":
@@ -96,7 +99,7 @@ class _Redirector:
     def _is_stale_twin(self, origin: str, own: str) -> bool:
         """Whether `origin` is another copy of the module at `own`, as `pip install .` leaves."""
         real = os.path.realpath(origin)
-        if _is_standard(real) or _is_inside(real, self._copy):
+        if _is_standard(real) or _is_code_of(self._copy, real):
             return False
         if os.path.basename(real) != os.path.basename(own):
             return False
@@ -114,9 +117,11 @@ class _Redirector:
                 return
             self._opened.add(path)
             path = os.path.realpath(importlib.util.source_from_cache(path) if path.endswith(".pyc") else path)
-            if _is_inside(path, self._copy):
+            if _is_code_of(self._copy, path):
                 self.write("own", os.path.relpath(path, self._copy))
-            elif self._is_checkouts(path):
+                if os.stat(path).st_ctime_ns > self._began_ns:
+                    self.write("fresh", os.path.relpath(path, self._copy))
+            elif _is_code_of(self._checkout, path):
                 self.write("checkout", os.path.relpath(path, self._checkout))
             elif path.endswith(".py") and not _is_standard(path):
                 self.write("elsewhere", path)
@@ -127,18 +132,22 @@ class _Redirector:
 
 
 def _start(settings: dict[str, Any]) -> None:
-    limits = settings.pop("writes")
+    watched = settings.pop("writes")
     redirector = _Redirector(**settings)
-    writes = _sibling("writes")
-    guard = writes.Guard(**limits, log=redirector.write)
     sys.path[:] = redirector.redirected(sys.path)
-    sys.meta_path[:0] = guard, redirector
-    wanted = {*_OPENINGS, *writes.EVENTS}
+    sys.meta_path.insert(0, redirector)
+    hooks = [(_OPENINGS, redirector.audit)]
+    if watched:
+        writes = _sibling("writes")
+        watch = writes.WriteWatch(**watched, log=redirector.write)
+        sys.meta_path.insert(0, watch)
+        hooks.append((writes.EVENTS, watch.audit))
+    wanted = {event for events, _ in hooks for event in events}
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event in wanted:  # even `id()` and a look at a frame's code are events
-            redirector.audit(event, arguments)
-            guard.audit(event, arguments)
+            for _, hook in hooks:
+                hook(event, arguments)
 
     sys.addaudithook(audit)
 

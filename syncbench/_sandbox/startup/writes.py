@@ -1,28 +1,21 @@
-"""Keeping one side's writes inside its copy, though the copy has links to the user's files.
+"""Following the writes of a run that has a copy of the checkout. Any Python 3.8+ may run this.
 
-Just before a write would pass through a link, the link gives way to something of the side's own: a copy
-of the file, or a folder of links. A write that names the user's files outright is refused.
-Any Python 3.8+ may run this, in every process of the program.
+The kernel guards the user's files, but tells no one what it refused. So this logs where Python is about to
+write. It also lets a large file, which the copy has as a link, give way to one that can be written.
 """
 
 from __future__ import annotations
 
 import contextlib
-import errno
 import functools
 import os
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-MOST_LINKS = 20_000
-"""A linked folder is rebuilt level by level, until it has this many entries."""
-
-_MOST_HOPS = 40
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _ON_ENTRIES = {
     # An audit event, with the positions of each path whose entry it changes and of that path's `dir_fd`.
@@ -33,203 +26,103 @@ _ON_ENTRIES = {
     "os.link": ((1, 3),),
     "os.symlink": ((1, 2),),
 }
-_ON_CONTENTS = ("os.truncate", "os.chmod", "os.chown", "os.utime", "shutil.rmtree")
+_ON_CONTENTS = ("os.truncate", "os.chmod", "os.utime", "shutil.rmtree")
 EVENTS = ("open", *_ON_ENTRIES, *_ON_CONTENTS)
-_NATIVE_WRITERS = {
-    # They open files in C++ or Rust, unseen by audit hooks. Each takes the path as its second argument.
-    "torch.serialization": (("save", "f"),),
-    "torch.jit._script": (("ScriptModule.save", "f"), ("RecursiveScriptModule.save", "f")),
-    "safetensors": (("serialize_file", "filename"),),
-}
+_PATHS = (str, bytes, os.PathLike)
 
 
-def is_inside(path: str, folder: str) -> bool:
-    return (path + os.sep).startswith(os.path.join(folder, ""))
+class WriteWatch:
+    """An audit hook, and an import hook for `torch.save`, which opens its file in C++."""
 
-
-def is_protected(path: str, protected: list[str], writable: list[str]) -> bool:
-    holders = [folder for folder in (*writable, *protected) if is_inside(path, folder)]
-    return bool(holders) and max(holders, key=len) not in writable
-
-
-def own_path(path: str, mirror: str, *, follow: bool = True, keep: bool = True) -> str:
-    """The real path that a write to `path` reaches, once the links out of `mirror` have given way.
-
-    Without `follow` the write is to the last entry itself, and without `keep` it replaces the content.
-    """
-    parts = deque(os.path.join(os.getcwd(), path).split(os.sep))
-    reached, hops = os.sep, 0
-    while parts:
-        part = parts.popleft()
-        entry = os.path.normpath(os.path.join(reached, part))
-        if not os.path.islink(entry) or not (parts or follow) or (hops := hops + 1) > _MOST_HOPS:
-            reached = entry
-            continue
-        target = os.path.join(reached, os.readlink(entry))
-        if is_inside(reached, mirror) and not is_inside(os.path.normpath(target), mirror):
-            with _locked(mirror):
-                _replace_link(entry, keep=keep or bool(parts))
-            if not os.path.islink(entry):
-                reached = entry
-                continue
-        parts.extendleft(reversed(target.split(os.sep)))
-        reached = os.sep
-    return reached
-
-
-def rebuild_with_links(source: str, folder: str) -> list[str]:
-    """Make `folder` look like `source`, and return the links. Deep in a data set they stand for folders."""
-    os.mkdir(folder)
-    waiting, links = deque([(source, folder)]), []
-    room = MOST_LINKS
-    while waiting:
-        real, own = waiting.popleft()
-        entries = []
-        with contextlib.suppress(OSError):  # then the program could not have listed it either
-            entries = list(os.scandir(real))
-        room -= len(entries)
-        if room < 0 and own != folder:
-            os.rmdir(own)
-            os.symlink(real, own)
-            continue
-        for entry in entries:
-            place = os.path.join(own, entry.name)
-            if entry.is_dir(follow_symlinks=False) and room > 0 and not is_inside(folder, entry.path):
-                os.mkdir(place)
-                waiting.append((entry.path, place))
-            elif entry.is_symlink() and is_inside(os.path.realpath(entry.path), source):  # such as "latest"
-                os.symlink(os.path.relpath(os.path.realpath(entry.path), real), place)
-            else:
-                os.symlink(entry.path, place)
-                links.append(place)
-    return links
-
-
-def _replace_link(link: str, *, keep: bool) -> None:
-    import shutil  # few processes get here, and it takes a while to load
-
-    if not os.path.islink(link):  # another rank was first
-        return
-    source, draft = os.path.realpath(link), os.path.join(os.path.dirname(link), f".syncbench-{os.getpid()}")
-    if os.path.isdir(source):
-        rebuild_with_links(source, draft)
-        os.unlink(link)
-    elif os.path.isfile(source) and keep:
-        if os.path.getsize(source) > shutil.disk_usage(os.path.dirname(link)).free:
-            raise OSError(errno.ENOSPC, "syncbench has no room in TMPDIR for a copy to write to", source)
-        shutil.copy2(source, draft)
-    elif os.path.isfile(source):
-        open(draft, "wb").close()
-    else:
-        if not os.path.exists(source):  # anything else is a device or a pipe
-            os.unlink(link)
-        return
-    os.rename(draft, link)
-
-
-@contextlib.contextmanager
-def _locked(folder: str) -> Iterator[None]:
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # some network file systems cannot lock a folder
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-class Guard:
-    def __init__(
-        self,
-        mirror: str,
-        protected: list[str],
-        writable: list[str],
-        saved_earlier: dict[str, int],
-        log: Callable[[str, str], None],
-    ) -> None:
-        self._mirror = mirror
-        self._protected = protected
-        """The checkout, and what its links lead to."""
-        self._writable = writable
-        """Caches, environments and temporary folders that lie inside those."""
-        self._saved_earlier = saved_earlier
-        """The tensor files that earlier runs left outside the copy, with their times."""
+    def __init__(self, mirror: str, allowed: list[str], log: Callable[[str, str], None]) -> None:
+        self._mirror = os.path.join(mirror, "")
+        self._allowed = allowed
+        """A link to one of these stays, since the user wants the real file written."""
         self._log = log
-        self._busy = threading.local()
+        self._logged: set[str] = set()
+        self._thread = threading.local()
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open":
-            if arguments[2] & _WRITING:
-                self._clear(arguments[0], keep=not arguments[2] & os.O_TRUNC)
-            elif self._saved_earlier and not isinstance(arguments[0], int):
-                self._note_read(os.path.realpath(os.fsdecode(arguments[0])))
-        elif event in _ON_ENTRIES:
-            for path, folder in _ON_ENTRIES[event]:
-                is_idle = event == "os.mkdir" and os.path.isdir(arguments[path])
-                if arguments[folder] in (-1, None) and not is_idle:
-                    self._clear(arguments[path], follow=False)
-        elif event in _ON_CONTENTS:
-            self._clear(arguments[0])
-
-    def _note_read(self, path: str) -> None:
-        with contextlib.suppress(OSError):
-            if path in self._saved_earlier and os.stat(path).st_mtime_ns == self._saved_earlier[path]:
-                self._log("resumed", path)
-
-    def _clear(self, path: object, *, follow: bool = True, keep: bool = True) -> str | None:
-        """Make way for a write, and say where it will land. Raises if that is among the user's files."""
-        if not isinstance(path, (str, bytes, os.PathLike)) or getattr(self._busy, "is_set", False):
-            return None
-        name = os.fsdecode(path)
-        if name.startswith(("/dev/std", "/dev/fd/", "/proc/")):  # already open
-            return None
-        self._busy.is_set = True
+        if event not in EVENTS or getattr(self._thread, "is_busy", False):
+            return
+        self._thread.is_busy = True
         try:
-            is_bytecode = "__pycache__" in name  # Python does without, so no folder is rebuilt for it
-            real = (
-                os.path.realpath(name)
-                if is_bytecode
-                else own_path(name, self._mirror, follow=follow, keep=keep)
-            )
-            if not is_protected(real, self._protected, self._writable):
-                return real
-            if not is_bytecode:
-                self._log("refused", real)
+            with contextlib.suppress(OSError, ValueError):  # an error here would be the program's
+                self._audit(event, arguments)
         finally:
-            self._busy.is_set = False
-        raise PermissionError(errno.EACCES, "syncbench lets neither side change your files", name)
+            self._thread.is_busy = False
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _ON_ENTRIES:
+            for path, folder in _ON_ENTRIES[event]:
+                if arguments[folder] in (-1, None) and _will_change(event, arguments[path]):
+                    self._note(_entry(arguments[path]))
+        elif isinstance(arguments[0], _PATHS) and (event != "open" or arguments[2] & _WRITING):
+            entry = _entry(arguments[0])
+            if entry.startswith(self._mirror) and os.path.islink(entry) and os.path.isfile(entry):
+                self._detach(entry, keep=event != "open" or not arguments[2] & os.O_TRUNC)
+            is_open_already = entry.startswith(("/dev/", "/proc/"))
+            if not is_open_already and (os.path.exists(entry) or _creates(event, arguments, entry)):
+                self._note(os.path.realpath(entry))
+
+    def _note(self, path: str) -> None:
+        if not path.startswith(self._mirror) and "__pycache__" not in path and path not in self._logged:
+            self._logged.add(path)
+            self._log("wrote", path)
+
+    def _detach(self, link: str, *, keep: bool) -> None:
+        import fcntl
+        import shutil  # few processes get here, and it takes a while to load
+
+        lock = os.open(self._mirror, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # or a second rank would replace what the first has begun
+            source, draft = os.path.realpath(link), os.path.join(self._mirror, ".syncbench-draft")
+            if not (source.startswith(self._mirror) or self._is_allowed(source)):
+                shutil.copyfile(source if keep else os.devnull, draft)
+                shutil.copystat(source, draft)
+                os.rename(draft, link)
+        finally:
+            os.close(lock)
+
+    def _is_allowed(self, path: str) -> bool:
+        return any(os.path.commonpath([path, each]) == each for each in self._allowed)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        if name not in _NATIVE_WRITERS:
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
-        spec = next(filter(None, specs), None)
+        spec = PathFinder.find_spec(name, path) if name == "torch.serialization" else None
         if spec and spec.loader:
             load = spec.loader.exec_module
 
-            def load_and_guard(module: ModuleType) -> None:
+            def load_and_watch(module: ModuleType) -> None:
                 load(module)
-                for writer, parameter in _NATIVE_WRITERS.get(module.__name__, ()):
-                    self._guard(module, writer, parameter)
+                vars(module)["save"] = _announced(module.save)
 
-            spec.loader.exec_module = load_and_guard  # type: ignore[method-assign]
+            spec.loader.exec_module = load_and_watch  # type: ignore[method-assign]
         return spec
 
-    def _guard(self, module: ModuleType, writer: str, parameter: str) -> None:
-        owner_name, _, name = writer.rpartition(".")
-        owner = getattr(module, owner_name, None) if owner_name else module
-        write = getattr(owner, name, None)
-        if write is None:
-            return
 
-        @functools.wraps(write)
-        def guarded(*args: Any, **kwargs: Any) -> Any:
-            real = self._clear(args[1] if len(args) > 1 else kwargs.get(parameter), keep=False)
-            if real and not is_inside(real, self._mirror):
-                self._log("saved", real)
-            return write(*args, **kwargs)
+def _announced(save: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(save)
+    def announce_and_save(obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(f, _PATHS):
+            sys.audit("open", os.fspath(f), "w", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        save(obj, f, *args, **kwargs)
 
-        setattr(owner, name, guarded)
+    return announce_and_save
+
+
+def _entry(path: Any) -> str:
+    """The real path of the name itself, which may be a link."""
+    folder, name = os.path.split(os.path.join(os.getcwd(), os.fsdecode(path)).rstrip(os.sep))
+    return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+
+def _will_change(event: str, path: Any) -> bool:
+    """Programs routinely make folders that exist, and remove files that do not."""
+    if event == "os.mkdir":
+        return not os.path.lexists(path)
+    return os.path.lexists(path) or event not in ("os.remove", "os.rmdir")
+
+
+def _creates(event: str, arguments: tuple[Any, ...], entry: str) -> bool:
+    return event == "open" and bool(arguments[2] & os.O_CREAT) and os.path.isdir(os.path.dirname(entry))

@@ -1,5 +1,6 @@
 """Saving and loading under `--shapes-only`: no cost for what has no values, and a mark on the file."""
 
+import contextlib
 import functools
 import inspect
 import io
@@ -13,15 +14,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from syncbench._session.kept_files import NO_VALUES, KeptFiles, holds_no_values
 from syncbench._sim.device import values
 from syncbench._sim.device.placement import tensors_in
 from syncbench._sim.private.dispatcher import KERNELS
 from syncbench._sim.private.internals import functions_unseen
 from syncbench._sim.private.patching import Patches
 
+NO_VALUES = "syncbench_shapes_only_no_values"
+"""Marks a checkpoint that holds made-up values, so that they are known as such when it is loaded."""
 _MAPPED_BYTES = 64 << 20
 """A larger file of real weights is mapped, not read."""
+_SEARCHED_BYTES = 1 << 20
 _PATHS = (str, os.PathLike)
 
 
@@ -81,24 +84,28 @@ def _read_legacy(read: Callable[..., Any], file: Any, *args: Any, **kwargs: Any)
     if isinstance(file, io.BytesIO):
         is_invented = file.getvalue().endswith(NO_VALUES.encode())
     else:
-        is_invented = isinstance(name := getattr(file, "name", None), str) and holds_no_values(name)
+        is_invented = isinstance(name := getattr(file, "name", None), str) and _ends_with_mark(name)
     return _as_invented(loaded) if is_invented else loaded
 
 
-class _Checkpoints:
-    def __init__(self, files: KeptFiles) -> None:
-        self._files = files
+def _ends_with_mark(path: str) -> bool:
+    """`pickle` may have put more behind it."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - _SEARCHED_BYTES, 0))
+        return NO_VALUES.encode() in file.read()
+    return False
+
+
+def _load(load: Callable[..., Any], f: Any, *args: Any, **kwargs: Any) -> Any:
+    is_large = isinstance(f, _PATHS) and zipfile.is_zipfile(f) and os.path.getsize(f) > _MAPPED_BYTES
+    if is_large and kwargs.get("mmap") is None:
+        kwargs["mmap"] = True
+    return load(f, *args, **kwargs)
+
+
+class _LegacyWriter:
+    def __init__(self) -> None:
         self._pickled_invented = 0
-
-    def save(self, save: Callable[..., None], obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
-        save(obj, self._files.path_for_saving(os.fspath(f)) if isinstance(f, _PATHS) else f, *args, **kwargs)
-
-    def load(self, load: Callable[..., Any], f: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(f, _PATHS):
-            f = self._files.path_for_loading(os.fspath(f))
-            if zipfile.is_zipfile(f) and os.path.getsize(f) > _MAPPED_BYTES and kwargs.get("mmap") is None:
-                kwargs["mmap"] = True
-        return load(f, *args, **kwargs)
 
     def write_storage(self, write: Callable[..., None], storage: torch.UntypedStorage, *args: Any) -> None:
         self._pickled_invented += values.is_invented(storage)
@@ -111,29 +118,19 @@ class _Checkpoints:
         if self._pickled_invented > before:
             file.write(NO_VALUES.encode())
 
-    def save_in_cpp(self, save: Callable[..., None], model: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-        """TorchScript and torch.export write their files where no audit hook sees it."""
-        if isinstance(f, _PATHS):
-            state = model.state_dict() if callable(model.state_dict) else model.state_dict
-            has_no_values = any(map(values.is_invented, tensors_in(state.values())))
-            self._files.before_writing(os.fspath(f), has_no_values=has_no_values)
-        save(model, f, *args, **kwargs)
 
-    def save_safetensors(
-        self, save: Callable[..., None], tensors: Any, filename: Any, metadata: Any = None, **options: Any
-    ) -> None:
-        path = self._files.path_for_saving(os.fspath(filename))
-        if isinstance(tensors, dict) and any(map(values.is_invented, tensors_in(tensors.values()))):
-            _write_with_holes(tensors, path, {NO_VALUES: "", **(metadata or {})})
-        else:
-            save(tensors, path, metadata, **options)
+def _save_safetensors(
+    save: Callable[..., None], tensors: Any, filename: Any, metadata: Any = None, **options: Any
+) -> None:
+    if isinstance(tensors, dict) and any(map(values.is_invented, tensors_in(tensors.values()))):
+        _write_with_holes(tensors, os.fspath(filename), {NO_VALUES: "", **(metadata or {})})
+    else:
+        save(tensors, filename, metadata, **options)
 
-    def open_safetensors(
-        self, open_file: Callable[..., Any], filename: Any, *args: Any, **kwargs: Any
-    ) -> Any:
-        path = self._files.path_for_loading(os.fspath(filename))
-        file = open_file(path, *args, **kwargs)
-        return _InventedSource(file) if NO_VALUES in (file.metadata() or {}) else file
+
+def _open_safetensors(open_file: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    file = open_file(*args, **kwargs)
+    return _InventedSource(file) if NO_VALUES in (file.metadata() or {}) else file
 
 
 def _serialise_safetensors(save: Callable[..., bytes], tensors: Any, metadata: Any = None) -> bytes:
@@ -210,19 +207,15 @@ def _as_invented(loaded: Any) -> Any:
     return loaded
 
 
-def install(patches: Patches, files: KeptFiles) -> None:
-    checkpoints = _Checkpoints(files)
+def install(patches: Patches) -> None:
+    legacy = _LegacyWriter()
     for owner in (torch, torch.serialization):
-        patches.wrap(owner, "save", checkpoints.save)
-        patches.wrap(owner, "load", checkpoints.load)
+        patches.wrap(owner, "load", _load)
     patches.wrap(torch.serialization, "_save", _write_archive)
     patches.wrap(torch.serialization, "_load", _read_archive)
     patches.wrap(torch.serialization, "_legacy_load", _read_legacy)
-    patches.wrap(torch.serialization, "_legacy_save", checkpoints.save_legacy)
-    patches.wrap(torch.UntypedStorage, "_write_file", checkpoints.write_storage)
-    patches.wrap(torch.export, "save", checkpoints.save_in_cpp)
-    if script_module := getattr(torch.jit, "RecursiveScriptModule", None):  # TorchScript is on its way out
-        patches.wrap(script_module, "save", checkpoints.save_in_cpp)
-    patches.wrap_once_imported("safetensors", "safe_open", checkpoints.open_safetensors)
-    patches.wrap_once_imported("safetensors.torch", "save_file", checkpoints.save_safetensors)
+    patches.wrap(torch.serialization, "_legacy_save", legacy.save_legacy)
+    patches.wrap(torch.UntypedStorage, "_write_file", legacy.write_storage)
+    patches.wrap_once_imported("safetensors", "safe_open", _open_safetensors)
+    patches.wrap_once_imported("safetensors.torch", "save_file", _save_safetensors)
     patches.wrap_once_imported("safetensors.torch", "save", _serialise_safetensors)

@@ -1,7 +1,6 @@
 """What `--shapes-only` needs above the operators: reads of invented values, storages, and files."""
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -10,7 +9,6 @@ import torch
 from torch import Tensor
 
 from syncbench._errors import UsageError
-from syncbench._session.kept_files import KeptFiles
 from syncbench._sim.device import values
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import place_storage, storage_placement
@@ -40,24 +38,22 @@ _READS = frozenset(
 class _Reads:
     """Sees the calls that turn a tensor into something that Python can branch on, sync or no sync."""
 
-    def __init__(self, files: KeptFiles) -> None:
-        self._files = files
+    def __init__(self) -> None:
         self._loops = LoopWatch(gpu.session.locator)
 
     def choose_handler(self, choose: Callable[[Any], Handler | None], function: Any) -> Handler | None:
         handler, name = choose(function), getattr(function, "__name__", "")
         if handler and name == "backward":
             return functools.partial(self._backward, handler)
-        return functools.partial(self._read, name, handler) if handler and name in _READS else handler
+        return functools.partial(self._read, handler) if handler and name in _READS else handler
 
     def _backward(self, handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         self._loops.step_made()
         return handler(args, kwargs)
 
-    def _read(self, name: str, handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _read(self, handler: Handler, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = handler(args, kwargs)
         if any(isinstance(arg, Tensor) and values.is_invented(arg) for arg in args):
-            self._files.arrays_are_invented |= name == "numpy"
             self._loops.read_invented()
         return result
 
@@ -99,8 +95,7 @@ def _share(share: Callable[..., Any], storage: Any) -> Any:
     return storage if values.is_hollow(storage) else share(storage)
 
 
-def install(patches: Patches, files: KeptFiles) -> None:
-    """For the rest of the process's life: an audit hook cannot be taken out again."""
+def install(patches: Patches) -> None:
     try:
         values.addresses()
     except (OSError, AttributeError) as error:
@@ -108,9 +103,8 @@ def install(patches: Patches, files: KeptFiles) -> None:
             f"--shapes-only reserves 16 TB of addresses, but no memory, and the system refuses: {error}. "
             "It needs Linux or macOS, with no `ulimit -v` and no strict overcommit."
         ) from error
-    sys.addaudithook(files.audit)
-    checkpoints.install(patches, files)
-    patches.set(MODE, choose_handler=functools.partial(_Reads(files).choose_handler, MODE.choose_handler))
+    checkpoints.install(patches)
+    patches.set(MODE, choose_handler=functools.partial(_Reads().choose_handler, MODE.choose_handler))
     MODE.handlers.clear()
     patches.wrap(torch.UntypedStorage, "resize_", _resize)
     patches.wrap(torch.UntypedStorage, "size", _size)

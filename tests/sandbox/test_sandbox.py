@@ -1,0 +1,175 @@
+"""What a run sees, what becomes of its writes, and what it is told when one is refused."""
+
+import os
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from syncbench._errors import UsageError
+from syncbench._sandbox import copy, guards
+from syncbench._sandbox.code import Code
+from syncbench._sandbox.git import Repository
+from syncbench._sandbox.sandbox import sandbox
+from tests.sandbox.guarded import require, use
+from tests.sandbox.running import run, start
+
+
+@pytest.fixture(params=["layer", "landlock"])
+def guard(request, monkeypatch):
+    use(request.param, monkeypatch)
+    return request.param
+
+
+@pytest.fixture
+def outside(project, tmp_path):
+    """A checkout with an edit and untracked data, and a folder that is not beside it."""
+    project.commit({"version": "old", "kept": "kept"})
+    project.write({"version": "new", "data/big": "x" * 2000})
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        Path(folder, "best").write_text("weeks of training")
+        yield Path(folder)
+
+
+def test_a_side_has_its_revision_and_the_repositorys_names(project, outside, guard):
+    project.git("tag", "v1")
+    project.commit({"version": "second"})
+    project.git("remote", "add", "origin", "https://example.invalid/a")
+    line = "echo $(cat version) $(git describe --tags --dirty) $(git branch --show-current) $(git remote)"
+    assert run(line, "v1").printed == "old v1 main origin\n"
+
+
+def test_the_list_holds_what_the_run_wrote_and_nothing_else(outside, guard):
+    line = "git status; cat data/big; mkdir out; echo 1 > out/a; echo 2 >> kept; echo 3 > ../b; rm version"
+    assert run(line).written == {"out/a": "1\n", "kept": "kept2\n", "../b": "3\n"}
+
+
+def test_the_temporary_folder_is_private_and_listed(outside, guard, scratch):
+    assert run('echo 1 > "$TMPDIR/cache"').written == {"../scratch/cache": "1\n"}
+
+
+def test_the_layer_takes_writes_to_any_path_and_to_shared_memory(outside, monkeypatch):
+    use("layer", monkeypatch)
+    memory = f"/dev/shm/{outside.name}"
+    ran = run(f"echo 1 > {outside}/best; echo 2 > {memory}; cat {outside}/best")
+    assert (ran.printed, ran.written) == ("1\n", {f"{outside}/best": "1\n", memory: "2\n"})
+    assert (outside / "best").read_text() == "weeks of training"
+    assert not os.path.exists(memory)
+
+
+def test_a_socket_outside_still_answers(outside, guard):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(outside / "socket"))
+        server.listen()
+        script = f"import socket; print(socket.socket(socket.AF_UNIX).connect_ex('{outside}/socket'))"
+        assert run([sys.executable, "-c", script]).printed == "0\n"
+
+
+def test_bytecode_of_the_working_tree_is_not_taken_for_the_revisions(project, guard):
+    project.commit({"lib.py": "print('old')"})
+    project.write({"lib.py": "print('new')"})
+    assert not os.system(f"'{sys.executable}' -m py_compile lib.py")
+    assert run([sys.executable, "-c", "import lib"]).printed == "old\n"
+
+
+@pytest.mark.parametrize("place", ["outside", "data"])
+def test_an_allowed_folder_is_really_written_and_listed(project, outside, guard, place):
+    folder = outside if place == "outside" else Path("data")
+    ran = run(f"echo 1 > {folder}/new; echo 2 > kept", allow_write=[str(folder)])
+    assert ran.written == {f"{folder}/new": "1\n", "kept": "2\n"}
+    assert ((folder / "new").read_text(), (project.root / "kept").read_text()) == ("1\n", "kept")
+
+
+def test_a_revision_never_reaches_an_allowed_checkout(project, outside, guard):
+    assert run("cat version", allow_write=[str(project.root.parent)]).printed == "old"
+    assert (project.root / "version").read_text() == "new"
+
+
+def test_what_cannot_be_allowed(project, outside):
+    with pytest.raises(UsageError, match="--allow-write nowhere: it does not exist"):
+        run("true", allow_write=["nowhere"])
+    with pytest.raises(UsageError, match="version: the runs differ in it"):
+        run("true", allow_write=["version"], changed=["version"])
+
+
+def test_downloads_are_shared_and_other_caches_are_not(outside, guard, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(outside))
+    monkeypatch.delenv("HF_HUB_CACHE", raising=False)
+    run('echo 1 > "$HF_HOME/hub/model"; mkdir "$HF_HOME/datasets"')
+    assert (outside / "hub/model").exists()
+    assert not (outside / "datasets").exists()
+
+
+def test_a_cache_that_is_the_checkout_is_not_shared(project, outside, guard, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(project.root))
+    run(f"rm '{project.root}/kept'")
+    assert (project.root / "kept").exists()
+
+
+@pytest.mark.parametrize("write", ["open(best, 'w')", "os.remove(best)", "shutil.rmtree(folder)"])
+def test_a_refused_write_is_named_even_if_the_program_carries_on(outside, monkeypatch, write):
+    use("landlock", monkeypatch)
+    script = f"import os, shutil\nfolder = '{outside}'\nbest = folder + '/best'\ntry: {write}\nexcept: pass"
+    with pytest.raises(UsageError, match=f"^{outside}.* refused.*`--allow-write {outside}`"):
+        run([sys.executable, "-c", script])
+    assert (outside / "best").read_text() == "weeks of training"
+
+
+def test_what_would_change_nothing_is_no_refusal(outside, monkeypatch):
+    use("landlock", monkeypatch)
+    script = f"""
+import os, pathlib, multiprocessing
+os.makedirs('{outside}', exist_ok=True)
+pathlib.Path('{outside}/absent').unlink(missing_ok=True)
+print(multiprocessing.Lock().acquire(), file=open('/dev/stdout', 'w'))"""
+    ran = run([sys.executable, "-c", script])
+    assert (ran.printed, ran.notes) == ("True\n", [])
+
+
+def test_in_a_copy_large_data_is_linked_until_python_writes_to_it(project, outside, monkeypatch):
+    use("landlock", monkeypatch)
+    monkeypatch.setattr(copy, "COPIED_BYTES", 1000)
+    script = "import os; print(os.path.islink('data/big')); open('data/big', 'a').write('y')"
+    ran = run([sys.executable, "-c", script])
+    assert (ran.printed, ran.written) == ("True\n", {"data/big": "x" * 2000 + "y"})
+    assert (project.root / "data/big").read_text() == "x" * 2000
+
+
+def test_in_a_copy_a_folder_of_many_files_is_linked_whole(outside, monkeypatch):
+    use("landlock", monkeypatch)
+    monkeypatch.setattr(copy, "MOST_ENTRIES", 0)
+    assert run("test -L data && cat kept").printed == "kept"
+
+
+def test_a_checkout_that_takes_no_layer_is_copied_inside_one(project, outside, monkeypatch):
+    use("layer", monkeypatch)
+    monkeypatch.setattr(guards, "can_change_in_layer", lambda _: False)
+    ran = run(f"cat version; echo 1 > kept; echo 2 > {outside}/best")
+    assert (ran.printed, ran.written) == ("old", {"kept": "1\n", f"{outside}/best": "2\n"})
+    assert (outside / "best").read_text() == "weeks of training"
+
+
+def test_with_no_guard_nothing_starts_without_the_flag(outside, monkeypatch):
+    monkeypatch.setattr(guards, "available", lambda: None)
+    with pytest.raises(UsageError, match="add `--allow-write /`"):
+        run("true")
+    assert "nothing kept the runs from your files" in run("true", allow_write=["/"]).notes[0]
+
+
+def test_a_guard_that_fails_does_not_start_the_command(project, outside, monkeypatch):
+    use("layer", monkeypatch)
+    (project.root / ".git/index.lock").touch()
+    with pytest.raises(UsageError, match=r"not started: git says: .*index\.lock"):
+        run(f"rm {outside}/best")
+
+
+def test_a_file_that_the_user_saves_during_the_run_is_noticed(project, outside):
+    require("layer")
+    repository, command = Repository.around(project.root), [sys.executable, "-c", "open('kept')"]
+    with sandbox(repository, []) as box, box.side(command, Code(repository, repository.resolve("."))) as side:
+        while (project.root / "kept").stat().st_ctime_ns <= side.began_ns:
+            project.write({"kept": "saved"})
+        start(side)
+        assert side.edited_meanwhile() == {"kept"}
