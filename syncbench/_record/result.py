@@ -198,6 +198,8 @@ class Site(Record, kw_only=True):
     saving: Saving | None = None
     nbytes: int | None = None
     """Of a stalled upload: the size of the largest."""
+    changes: str = ""
+    """Of a stall that belongs to a warm-up: what was new the last time."""
     reads_invented: bool = False
     """It reads values that `--shapes-only` made up, so what the program does next may differ on a GPU."""
 
