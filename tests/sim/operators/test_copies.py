@@ -68,7 +68,14 @@ def test_a_loader_with_workers_pins_its_batches():
 def test_a_forked_worker_cannot_use_the_device():
     torch.ones(1, device="cuda")
     with pytest.raises(RuntimeError, match="forked subprocess"):
-        list(DataLoader([0], num_workers=1, collate_fn=lambda batch: torch.tensor(batch).cuda()))
+        list(
+            DataLoader(
+                [0],
+                num_workers=1,
+                collate_fn=lambda batch: torch.tensor(batch).cuda(),
+                multiprocessing_context="fork",
+            )
+        )
 
 
 def test_the_programs_own_sync_debug_mode_works():
