@@ -9,6 +9,7 @@ import typer
 import syncbench
 from syncbench._cli.check import check
 from syncbench._cli.compare import compare
+from syncbench._cli.doctor import doctor
 from syncbench._cli.fix import fix
 from syncbench._cli.options import TakesProgram
 from syncbench._cli.profile import profile
@@ -63,6 +64,7 @@ app.command(cls=TakesProgram)(fix)
 app.command(cls=TakesProgram)(check)
 app.command()(report)
 app.command()(selfcheck)
+app.command()(doctor)
 
 
 def main() -> None:
