@@ -12,6 +12,8 @@ from syncbench._errors import UsageError
 from syncbench._files import replace_file, require_writable_folder
 from syncbench._text.escape import terminal_line
 
+BUNDLE = "reproduce"
+"""The folder that `--bundle` copies to."""
 _SIGNED_WITHIN = 70_000
 """Bytes from the start. report.md is signed at its end, and is shorter than this."""
 
