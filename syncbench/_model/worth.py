@@ -5,15 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from syncbench._record.result import Run
+from syncbench._model.host_work import BUSY_CHANGE_US, BUSY_FACTOR, HOST_NOISE
+from syncbench._record.result import Run, TimeChange
 
-_NEGLIGIBLE_PERCENT = 1
+NEGLIGIBLE_PERCENT = 1
 _MOSTLY_IDLE_PERCENT = 50
 _ALWAYS_BUSY_PERCENT = 95
-_HOST_NOISE = 0.25
-"""By how much two runs of one program usually differ in their measured host time."""
-_REAL_HOST_FACTOR, _REAL_HOST_CHANGE_US = 3, 10_000
-"""On a busy machine they differ by more, so only a difference beyond both of these is taken for real."""
+
+Verdict = Literal["saves", "costs", "negligible", "unclear"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Worth:
     percent: float
     low_percent: float
     high_percent: float
-    verdict: Literal["saves", "costs", "negligible", "unclear"]
+    verdict: Verdict
     limit: Literal["gpu", "host", "overlap"]
     """Why it is so: the GPU was busy anyway, the host is too slow anyway, or the two now work at once."""
     gpu_busy_percent: int
@@ -34,20 +33,30 @@ def worth_of_removing(run: Run) -> Worth | None:
     """For all of a simulated run's syncs. None without steps or syncs."""
     if not (run.modelling and run.modelling.step_without_syncs_us):
         return None
-    return _worth(run, run.modelling.step_us, run.modelling.step_without_syncs_us)
+    return _worth(_busy_share(run), run.modelling.step_us, run.modelling.step_without_syncs_us)
+
+
+def worth_of_passes(change: TimeChange) -> Worth | None:
+    """For two runs that were modelled together."""
+    before, after = change.before, change.after
+    if not (before and after and before.step_us and after.step_us):
+        return None
+    idle_us = max((1 - side.gpu_busy_share) * side.step_us[0] for side in (before, after))
+    noise_us = min(change.host_noise_us, HOST_NOISE * idle_us)  # the GPU's work hides the rest
+    return _worth(before.gpu_busy_share, before.step_us, after.step_us, noise_us)
 
 
 def worth_of_change(before: Run, after: Run) -> Worth | None:
-    """None unless both have steps of one kind, modelled on one GPU."""
+    """For saved runs, each with its own host time. None unless they have like steps and one GPU."""
     is_alike = (before.step_basis, before.environment.gpu) == (after.step_basis, after.environment.gpu)
     if not (is_alike and before.modelling and after.modelling and after.modelling.step_us):
         return None
     less_us, more_us = sorted(run.own_host_us or 0 for run in (before.modelling, after.modelling))
     exposed_us = max(map(_exposed_host_us, (before, after)))
-    noise_us = _HOST_NOISE * exposed_us
-    if more_us < max(_REAL_HOST_FACTOR * less_us, less_us + _REAL_HOST_CHANGE_US):
+    noise_us = HOST_NOISE * exposed_us
+    if more_us < max(BUSY_FACTOR * less_us, less_us + BUSY_CHANGE_US):
         noise_us += min(more_us - less_us, exposed_us)
-    return _worth(before, before.modelling.step_us, after.modelling.step_us, noise_us)
+    return _worth(_busy_share(before), before.modelling.step_us, after.modelling.step_us, noise_us)
 
 
 def _exposed_host_us(run: Run) -> float:
@@ -57,19 +66,27 @@ def _exposed_host_us(run: Run) -> float:
     return min(own_us or 0, (idle_us or 0) / max(run.steps, 1))
 
 
-def _worth(
-    run: Run, before_us: Sequence[float], after_us: Sequence[float], noise_us: float = 0
-) -> Worth | None:
+def _busy_share(run: Run) -> float | None:
     times = run.times
-    if not (times and times.wall_us and times.gpu_busy_us is not None and before_us and all(before_us)):
+    return (
+        times.gpu_busy_us / times.wall_us
+        if times and times.wall_us and times.gpu_busy_us is not None
+        else None
+    )
+
+
+def _worth(
+    busy_share: float | None, before_us: Sequence[float], after_us: Sequence[float], noise_us: float = 0
+) -> Worth | None:
+    if busy_share is None or not (before_us and all(before_us) and len(before_us) == len(after_us)):
         return None
     percents = [100 * (1 - after / before) for before, after in zip(before_us, after_us, strict=True)]
     noise = 100 * noise_us / before_us[0]
     low, high = min(percents) - noise, min(max(percents) + noise, 100)
-    busy_percent = int(100 * times.gpu_busy_us / times.wall_us)
+    busy_percent = int(100 * busy_share)
     is_idle = busy_percent < _MOSTLY_IDLE_PERCENT
-    verdict: Literal["saves", "costs", "negligible", "unclear"]
-    if max(-low, high) < _NEGLIGIBLE_PERCENT:
+    verdict: Verdict
+    if max(-low, high) < NEGLIGIBLE_PERCENT:
         verdict = "negligible"
     else:
         verdict = "saves" if low > 0 else "costs" if high < 0 else "unclear"

@@ -123,6 +123,8 @@ class SiteFacts:
     caller: Caller | None
     is_routine: bool
     """It only moves weights, at set-up or for a checkpoint."""
+    size: int
+    """Its syncs, or how many of them went or came. 0 where it only moves weights."""
     listings: Sequence[Listing]
     stacks: Sequence[tuple[int, Sequence[Line]]]
     """Each call path, after the number of syncs that came by it."""

@@ -15,7 +15,7 @@ from syncbench._render import tables
 from syncbench._render.markdown import SIGNATURE
 
 RESULT = "result.json"
-_REPORTS = {"report.md": SIGNATURE, "report.html": SIGNATURE, **tables.CSV_HEADERS}
+_REPORTS = {"report.md": SIGNATURE, "pr.md": SIGNATURE, "report.html": SIGNATURE, **tables.CSV_HEADERS}
 """Each with the text that marks it as ours."""
 
 

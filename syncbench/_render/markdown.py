@@ -8,11 +8,14 @@ from urllib.parse import quote
 from syncbench._record.result import Result
 from syncbench._render.blocks import Block, Bullets, Code, Command, Line, Paragraph, Row, Strong, Table, View
 from syncbench._render.shorten import short_table
+from syncbench._render.subjects import Subject
+from syncbench._render.view import pull_request
 from syncbench._render.view import view as view_of
 from syncbench._text.escape import markdown_block, markdown_code, markdown_text
 from syncbench._text.units import clipped, counted, number
 
 COMMENT_LIMIT = 65_536
+PULL_REQUEST_LINES = 25
 SIGNATURE = "<!-- Written by syncbench. -->"
 
 Images = Sequence[tuple[str, str]]
@@ -24,6 +27,16 @@ _MOST_OPEN_ROWS = 15
 
 def markdown(result: Result) -> str:
     return render(view_of(result))
+
+
+def for_pull_request(result: Result, subject: Subject) -> str:
+    """A comparison in `PULL_REQUEST_LINES` at most. It lists as many sites as that leaves room for."""
+    for most_sites in range(PULL_REQUEST_LINES, 0, -1):
+        blocks = pull_request.blocks(result, subject, most_sites)
+        text = "\n\n".join(_block(block, PULL_REQUEST_LINES, None) for block in blocks) + f"\n{SIGNATURE}\n"
+        if text.count("\n") <= PULL_REQUEST_LINES:
+            break
+    return text
 
 
 def render(
@@ -86,6 +99,8 @@ def _block(block: Block, rows: int, top: int | None) -> str:
             if block.folded or len(items) > _MOST_OPEN_ROWS:
                 return _folded(block.title or "Summary", body)
             return f"{_line([Strong(block.title)])}\n\n{body}".lstrip()
+        case Table(title=""):
+            return _table(block, rows)
         case Table():
             origin = f" ({block.origin})" * bool(block.origin)
             if block.folded:

@@ -54,10 +54,13 @@ def _write(result: Result, found: Sequence[Subject], view: View, out: Path, top:
             for subject, group in zip(found, drawn, strict=True)
         ]
         target.write("report.md", markdown.render(view, images, top=top))
+        if is_change := [subject.form for subject in found] == ["comparison"]:
+            target.write("pr.md", markdown.for_pull_request(result, found[0]))
         target.write("report.html", html.render(view, drawn))
         for name, content in tables.csv_files(result).items():
             target.write(name, content)
-    written = f"result.json, report.md, report.html, CSV and {counted(sum(map(len, drawn)), 'plot')}"
+    reports = "pr.md, " * is_change + "report.md, report.html"
+    written = f"result.json, {reports}, CSV and {counted(sum(map(len, drawn)), 'plot')}"
     terminal.say([f"Wrote {written} to ", Code(str(out))], messages)
 
 

@@ -11,6 +11,7 @@ from syncbench._text.units import counted, listed
 MOST_SITES = 10
 """What a report shows of each table unless it is asked for more."""
 _LONGEST_OWNERS = 32
+_MOST_LARGE, _LARGE_SHARE, _FEW_SYNCS = 3, 0.1, 10
 
 
 def short_table(table: Table, top: int | None, hint: str, room: int = MOST_SITES) -> Table:
@@ -31,16 +32,27 @@ def short_table(table: Table, top: int | None, hint: str, room: int = MOST_SITES
         count = len(ordinary) if len(ordinary) <= count + (room == MOST_SITES) else count
     else:
         count = top or len(rows)
-    shown = [*ordinary, *routine][:count]
+    shown = _with_largest([*ordinary, *routine], count) if top is None else [*ordinary, *routine][:count]
+    kept = set(map(id, shown))
     folded = []
-    if rest := ordinary[count:]:
+    if rest := [row for row in ordinary if id(row) not in kept]:
         folded.append(table.sum_of(rest, [counted(len(rest), "more site") + _owners(rest)]))
-    if rest := routine[max(count - len(ordinary), 0) :]:
+    if rest := [row for row in routine if id(row) not in kept]:
         name = f"set-up and checkpoint copies at {counted(len(rest), 'site')}"
         folded.append(table.sum_of(rest, [name]))
     laid_out = _grouped(shown) if table.groups_sites else _with_callers(shown)
     sums = [row for row in table.rows if row.is_sum]
     return replace(table, rows=[*laid_out, *folded, *sums], hint=hint if folded else "")
+
+
+def _with_largest(rows: Sequence[Row], count: int) -> list[Row]:
+    """The first rows, and the few largest wherever they stand: the order goes by time and rhythm."""
+    sizes = [row.site.size if row.site else 0 for row in rows]
+    least = max(min(_LARGE_SHARE * sum(sizes), max(sizes[:count], default=0) + 1), _FEW_SYNCS)
+    large = set(sorted(range(len(rows)), key=lambda index: -sizes[index])[:_MOST_LARGE])
+    return [
+        row for index, row in enumerate(rows) if index < count or (index in large and sizes[index] >= least)
+    ]
 
 
 def short_list(bullets: Bullets, top: int | None, hint: str) -> Bullets:

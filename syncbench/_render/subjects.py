@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from syncbench._diff.diff import Diff, diff
-from syncbench._record.result import Case, Result, Run, Saving, Site, Times
+from syncbench._record.result import Case, Result, Run, Saving, Site, TimeChange, Times
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,9 @@ class Subject:
     name: str
     runs: list[Run]
     case: Case | None
+    time_change: TimeChange | None = None
+    counts_all: bool = False
+    """Its verdict is of all the syncs, as that of `fix` is, since the reader asks what is left."""
 
     @property
     def form(self) -> Literal["case", "comparison", "run"]:
@@ -46,7 +49,11 @@ def subjects(result: Result) -> list[Subject]:
     for run in result.runs:
         runs.setdefault(run.name, []).append(run)
     cases = {case.name: case for case in result.cases}
-    return [Subject(name, variants, cases.get(name)) for name, variants in runs.items()]
+    time_change = result.time_change if len(runs) == 1 and len(result.runs) == 2 else None
+    return [
+        Subject(name, variants, cases.get(name), time_change, result.fix is not None)
+        for name, variants in runs.items()
+    ]
 
 
 def side_name(run: Run) -> str:

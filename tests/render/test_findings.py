@@ -44,7 +44,38 @@ def test_the_headline_leads_with_the_loop_that_syncs_most():
 
 def test_the_typical_step_leads_where_it_speaks_for_that_loop():
     shown = result(run(in_each_update(99), paced(ROLLOUT, 2), loops=[ROLLOUT, UPDATES]))
-    assert verdict(shown).startswith("99 syncs in a typical step, and 1,502")
+    assert verdict(shown).startswith("99 syncs in a typical step (150 on average), and 1,502")
+
+
+def epochs(in_step, in_epoch, variant="before"):
+    outer = loop(10, 2, "outer")
+    inner = loop(11, 10, "steps", starts=LoopRate(loop=outer.id, count=2, per_pass=1))
+    sites = [paced(inner, in_step, "loss.item()", line=12, phases={"steady": 10 * in_step}, per_step=in_step)]
+    sites.append(paced(outer, in_epoch, "metric.item()"))
+    return run(*(each for each in sites if each.count), loops=[outer, inner], variant=variant)
+
+
+def test_two_epochs_do_not_take_the_headline():
+    assert verdict(result(epochs(1, 14))).startswith(
+        "1 sync in a typical step (3.8 on average), and 38 syncs"
+    )
+
+
+def test_an_outer_loop_counts_its_inner_ones():
+    assert "syncs per pass of the loop at train.py:10 5 1" in lines(
+        result(epochs(1, 0), epochs(0, 1, "after"))
+    )
+
+
+def test_the_mean_leads_where_the_change_is_not_in_the_typical_pass():
+    def side(beam_syncs, variant):
+        beam = site(beam_syncs, "beam.item()", line=16, phases={"periodic": beam_syncs})
+        beam.paces = [LoopRate(loop=ROLLOUT.id, count=beam_syncs, extra=beam_syncs)]
+        return run(paced(ROLLOUT, 1), beam, loops=[ROLLOUT], variant=variant)
+
+    assert verdict(result(side(2560, "before"), side(128, "after"))).startswith(
+        "Syncs per pass on average fall from 11 to 1.5 in the loop at train.py:14 (1 in a typical pass;"
+    )
 
 
 def test_the_uploads_of_a_loop_after_training_are_not_folded_as_teardown():
@@ -104,15 +135,13 @@ def test_a_comparison_leads_with_the_loop_that_changed():
     assert "syncs per pass of the loop at train.py:14 3 1" in lines(shown)
 
 
-def test_its_graph_shows_the_loops_the_change_and_the_time_but_no_bar_for_loading_the_model():
+def test_its_graph_shows_the_loops_and_the_change_but_no_bar_for_loading_the_model():
     shown = texts(drawn(evaluation_change())["syncs-by-site"])
     assert shown[0] == "Syncs per pass: 3 before, 1 after"
     assert {
         "each step",
         "train.py:14 · for t in range(256):",
         "changed: train.py:15 · env.step(action.cpu())",
-        "Time per step, modelled",
-        "300 µs",
         "Not drawn: 900 set-up and checkpoint copies, at 1 site.",
     } <= set(shown)
     assert "900" not in shown
@@ -123,13 +152,14 @@ def modelled_change(after_us):
     for side, step_us in zip(shown.runs, ([1000] * 3, after_us), strict=True):
         side.times = Times(step_us=step_us[0], wall_us=1000, gpu_busy_us=800)
         side.modelling = Modelling(step_us=step_us, kernel_error=0.25)
+        side.sites[1].blocked_us = 10
     return shown
 
 
 @pytest.mark.parametrize(("after_us", "is_doubted"), [([990, 1020, 950], True), ([500, 520, 480], False)])
 def test_its_graph_says_when_the_times_differ_by_less_than_the_models_error(after_us, is_doubted):
-    words = " ".join(texts(drawn(modelled_change(after_us))["syncs-by-site"]))
-    assert ("within the model's error" in words) == is_doubted
+    words = " ".join(texts(drawn(modelled_change(after_us))["pr"]))
+    assert ("No clear difference in time" in words) == is_doubted
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,8 @@ def test_each_plot_of_a_case_prints_its_origin_units_and_figures(case_plots, top
     assert set(expected) <= set(texts(case_plots[f"average-{topic}"]))
 
 
-def test_a_comparison_has_one_plot_whose_bars_are_to_scale():
-    [plot] = drawn(pair([site(40)], [site(10)])).values()
+def test_the_bars_of_a_comparisons_sites_are_to_scale():
+    plot = drawn(pair([site(40)], [site(10)]))["syncs-by-site"]
     assert {"Syncs per step: 4 before, 1 after", "Counts predicted; in all, 40 before and 10 after"} <= set(
         texts(plot)
     )
@@ -48,7 +48,7 @@ def test_a_comparison_has_one_plot_whose_bars_are_to_scale():
 
 
 def test_sites_beyond_the_plot_are_added_up():
-    [plot] = drawn(pair([site(3, f"f{n}()") for n in range(30)], [])).values()
+    plot = drawn(pair([site(3, f"f{n}()") for n in range(30)], []))["syncs-by-site"]
     assert {"18 other sites", "5.4"} <= set(texts(plot))
 
 

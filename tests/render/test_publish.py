@@ -67,6 +67,9 @@ def test_our_stale_plots_go_and_everything_else_stays(tmp_path):
     publish.write(records.comparison(), tmp_path)
     theirs = {"keep.png", "old report.md", "photo.png", "folder.svg"}
     assert {path.name for path in tmp_path.iterdir()} == REPORTS | theirs | {
+        "pr.md",
+        "pr.png",
+        "pr.svg",
         "syncs-by-site.png",
         "syncs-by-site.svg",
     }

@@ -28,8 +28,9 @@ def many_sites(count, seed=0):
 
 
 def copies():
+    moving = Location("torch/nn/modules/module.py", 930, "_apply")
     return [
-        site(900, "t.to(device)", kind="upload", file="torch/nn/modules/module.py", phases={"setup": 900}),
+        site(900, "t.to(device)", kind="upload", file=moving.file, stack=[moving], phases={"setup": 900}),
         site(60, "copy_()", kind="download", file="torch/storage.py", stack=SAVE, phases={"periodic": 60}),
     ]
 
@@ -90,6 +91,11 @@ def test_set_up_and_checkpoint_copies_take_one_line_until_they_are_asked_for():
     assert "torch/storage.py:7" not in media.printed(shown)
     for whole in (media.printed(shown, top=0), media.markdown_page(shown).text, media.html_page(shown).text):
         assert "torch/storage.py:7" in whole
+
+
+def test_the_largest_site_is_shown_though_it_ranks_last():
+    largest = site(5000, "beam.item()", phases={"teardown": 5000})
+    assert "beam.item()" in media.printed(result(run(*many_sites(30), largest)))
 
 
 def test_a_script_with_no_loop_shows_its_copies():

@@ -45,12 +45,14 @@ def test_the_three_media_say_the_same(form):
         ),
         (
             records.comparison(),
-            "Syncs per update fall from 2 to 0 (70 to 54 in all; predicted), with none added; "
+            "Syncs per update fall from 2 to 0 (2.6 to 0.57 on average; 70 to 54 in all; predicted), "
+            "with none added; "
             "the results are the same (parameters).",
         ),
         (
             records.program(),
-            "2 syncs in a typical update, and 70 syncs at 3 sites in all (predicted); 1 race found.",
+            "2 syncs in a typical update (2.6 on average), and 70 syncs at 3 sites in all (predicted); "
+            "1 race found.",
         ),
         (
             records.trace(),

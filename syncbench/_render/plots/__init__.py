@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from syncbench._render.folder import plot_signature
-from syncbench._render.plots import bars, overview, timeline
+from syncbench._render.plots import bars, overview, pull_request, timeline
 from syncbench._render.subjects import Subject
 
 _MOST_VARIANTS = 12
@@ -52,6 +52,8 @@ def _pages(subject: Subject) -> Iterator[tuple[str, _Page | None, bool]]:
     if subject.form == "case":
         yield "syncs", bars.syncs_by_variant(subject), False
     else:
+        if subject.form == "comparison":
+            yield "pr", pull_request.chart(subject), False
         draw = overview.of_run if subject.form == "run" else overview.of_change
         yield "syncs-by-site", draw(subject), False
     yield "times", bars.times_by_variant(subject), False

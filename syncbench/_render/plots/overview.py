@@ -1,23 +1,22 @@
-"""The graph for a pull request: syncs per step, the loops, what changed, and the step's time.
+"""Syncs by loop and by site, of one run or of both sides of a change.
 
-Totals would fill it with the loading of the model, so set-up copies get a line of text and no bar.
+Totals would fill it with the loading of the model, so set-up copies and unchanged sites get no bar.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from syncbench._diff.diff import per_step
-from syncbench._model.worth import worth_of_change
 from syncbench._record.result import Site, SourceLoop
 from syncbench._render import origin
 from syncbench._render.blocks import plain
-from syncbench._render.plots.bars import MOST_GROUPS, Group, add_bars, count_bar, site_name, time_bar
+from syncbench._render.plots.bars import MOST_GROUPS, Group, add_bars, count_bar, site_name
 from syncbench._render.plots.sketch import Sketch
 from syncbench._render.plots.style import BLUE, GREY, VERMILION, label
 from syncbench._render.subjects import Subject, side_name
 from syncbench._render.view import frames, loops, ranking
 from syncbench._render.view.lead import lead
-from syncbench._text.units import counted, number, time_unit
+from syncbench._text.units import counted, number
 
 _MOST_LOOPS = 4
 _MOST_OCCASIONAL = 6
@@ -47,7 +46,7 @@ def of_run(subject: Subject) -> Sketch | None:
             f"{counted(typical, 'sync')} per {subject.step}" if typical else counted(run.syncs, "sync")
         )
     page = Sketch(title, f"{origin.of_figures([run], times=False)}; {number(run.syncs)} in all")
-    others = [(at, [run.syncs_per_pass(at)]) for at in loops.syncing(run) if not loops.keeps_step(run, at)]
+    others = [(at, [loops.per_pass(run, at)]) for at in loops.syncing(run) if not loops.keeps_step(run, at)]
     _add_loops(page, subject, [typical], others, [BLUE])
     by_name: dict[str, list[Site]] = {}
     for site in run.sites:
@@ -87,7 +86,6 @@ def of_change(subject: Subject) -> Sketch:
     _add_sites(page, subject, entries, colours)
     if not entries:
         page.line("No syncs on either side.")
-    _add_time(page, subject, colours)
     return page
 
 
@@ -119,26 +117,29 @@ def _add_loops(
 
 
 def _add_sites(page: Sketch, subject: Subject, entries: Sequence[_Entry], colours: Sequence[str]) -> None:
-    steady = [entry for entry in entries if any(entry.per_step)]
+    any_news = any(entry.is_news for entry in entries)
+    unchanged = [entry for entry in entries if any(entry.per_step) and any_news and not entry.is_news]
+    steady = [entry for entry in entries if any(entry.per_step) and (entry.is_news or not any_news)]
     rest = [entry for entry in entries if not any(entry.per_step)]
     if steady:
         page.line(f"Sites in every {subject.step}", 10, bold=True)
         groups = _groups(steady, MOST_GROUPS, lambda entry: entry.per_step)
         add_bars(page, groups, colours, f"syncs per {subject.step}", whole=True)
     ordinary = [entry for entry in rest if not entry.is_routine]
-    drawn = [entry for entry in ordinary if entry.is_news or not steady]
+    drawn = [entry for entry in ordinary if entry.is_news or not (steady or any_news)]
     if drawn:
         page.line("Other sites" if steady else "Sites", 10, bold=True)
         groups = _groups(drawn, _MOST_OCCASIONAL if steady else MOST_GROUPS, lambda entry: entry.counts)
         # On a scale of its own, a single sync would look as long as one in every step.
         busiest = max((count for entry in steady for count in entry.counts), default=0)
         add_bars(page, groups, colours, "syncs in all", whole=True, least_end=busiest)
-    outside = f"outside a typical {subject.step}"
+    inside, outside = f"in the {subject.step}s", f"outside a typical {subject.step}"
     not_drawn = {
         ("set-up or checkpoint copy", "set-up and checkpoint copies"): [e for e in rest if e.is_routine],
         (f"unchanged sync {outside}", f"unchanged syncs {outside}"): [
-            e for e in ordinary if steady and not e.is_news
+            e for e in ordinary if (steady or any_news) and not e.is_news
         ],
+        (f"unchanged sync {inside}", f"unchanged syncs {inside}"): unchanged,
     }
     for (one, several), left in not_drawn.items():
         if left:
@@ -158,18 +159,3 @@ def _groups(
 
 def _sums(entries: Sequence[_Entry], figures: Callable[[_Entry], Sequence[float]]) -> list[float]:
     return [sum(side) for side in zip(*map(figures, entries), strict=True)]
-
-
-def _add_time(page: Sketch, subject: Subject, colours: Sequence[str]) -> None:
-    times = subject.step_times_us
-    if all(us is None for us in times):
-        return
-    unit, size = time_unit(max(us or 0 for us in times))
-    page.bottom += 0.1
-    page.line(label(f"Time per {subject.step}, {origin.of_times(subject.runs)}"), 10, bold=True)
-    page.bottom += 0.05
-    add_bars(page, [Group("", [time_bar(us, size) for us in times])], colours, f"time ({unit})", whole=False)
-    # The graph is pasted without the report's sentence, and two bars alone would claim a difference.
-    worth = worth_of_change(subject.runs[0], subject.runs[-1])
-    if worth and worth.verdict == "unclear":
-        page.line("This shows no gain or loss: the difference is within the model's error.", 9, GREY)

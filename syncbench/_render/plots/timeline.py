@@ -15,7 +15,7 @@ from syncbench._render.view.lanes import lanes
 from syncbench._text.units import counted, time_unit
 
 _IDLE = "#F7EC7A"
-_KEY = {"host runs": PALE, "host waits": VERMILION, "device busy": BLUE, "device idle": _IDLE}
+KEY = {"host runs": PALE, "host waits": VERMILION, "device busy": BLUE, "device idle": _IDLE}
 _LEFT = 0.85
 _WIDTH = WIDTH - _LEFT - EDGE - 0.1
 _NAME, _LANE, _PITCH = 0.36, 0.24, 0.96  # heights, in inches
@@ -28,21 +28,25 @@ def timelines(subject: Subject) -> Sketch | None:
     if found is None:
         return None
     page = Sketch(f"{subject.name}: host and device", found.origin)
-    page.key(_KEY)
+    page.key(KEY)
     sites = _longest_first(found)
     numbers = {site: str(index) for index, site in enumerate(sites[:_MOST_SITES], start=1)}
     for name, timeline in found.runs:
         page.text(EDGE, page.bottom + _NAME - 0.17, style.label(name), 9.5, bold=True)
-        _Lanes(page, page.bottom + _NAME, found.end_us).draw(timeline, numbers)
+        RunLanes(page, page.bottom + _NAME, found.end_us).draw(timeline, numbers)
         page.bottom += _PITCH
-    unit, size = time_unit(found.end_us)
     marks = f"; dotted lines end {subject.step}s" * any(timeline.steps for _, timeline in found.runs)
-    page.axis(_LEFT, _WIDTH, found.end_us / size, f"time ({unit}){marks}")
+    add_axis(page, found.end_us, marks)
     for site, index in numbers.items():
         page.line(f"{index}: {style.place_label(site, 100)}")
     if len(sites) > len(numbers):
         page.line(f"Waits with no number are at {counted(len(sites) - len(numbers), 'other site')}.")
     return page
+
+
+def add_axis(page: Sketch, end_us: float, remark: str = "") -> None:
+    unit, size = time_unit(end_us)
+    page.axis(_LEFT, _WIDTH, end_us / size, f"time ({unit}){remark}")
 
 
 def _longest_first(found: Lanes) -> list[str]:
@@ -52,14 +56,15 @@ def _longest_first(found: Lanes) -> list[str]:
     return sorted(blocked_us, key=lambda site: -blocked_us[site])
 
 
-class _Lanes:
+class RunLanes:
     """The two lanes of one run."""
 
     def __init__(self, page: Sketch, top: float, end_us: float) -> None:
         self._page, self._end_us = page, end_us
         self._host, self._device = top, top + _LANE
 
-    def draw(self, timeline: Timeline, numbers: dict[str, str]) -> None:
+    def draw(self, timeline: Timeline, numbers: dict[str, str]) -> float:
+        """Waits at the sites in `numbers` get theirs. It returns where the lanes end."""
         page, end_us = self._page, Lanes.end_of(timeline)
         for name, top in (("host", self._host), ("device", self._device)):
             page.text(EDGE, top + _LANE * 0.65, name, 9, GREY)
@@ -77,6 +82,7 @@ class _Lanes:
         ends = {round(self._x(step.end_us) / PIXEL / 3) * 3 for step in timeline.steps}
         for pixel, dot in itertools.product(sorted(ends), range(0, round(_LANE / PIXEL), 4)):
             page.box(pixel * PIXEL, self._host + dot * PIXEL, PIXEL, 2 * PIXEL, INK)
+        return self._device + _LANE
 
     def _x(self, us: float) -> float:
         return _LEFT + _WIDTH * us / self._end_us

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from syncbench._record.result import Result, Run
-from syncbench._render.blocks import Block, Command, Paragraph, Section, View, prose
+from syncbench._render.blocks import Block, Code, Command, Line, Paragraph, Section, View, prose
 from syncbench._render.subjects import Subject, subjects
 from syncbench._render.view import (
     checks,
@@ -41,10 +41,12 @@ def view_of(result: Result, found: Sequence[Subject]) -> View:
     ]
     if is_one_run and result.fix is None:
         closing += _offer_of_fix(result.runs[0])
-    if result.confirm_command:
-        is_predicted = any(run.source == "sim" for run in result.runs)
-        title = "To confirm this on a GPU" if is_predicted else "To repeat this"
-        closing.append(Command(title, result.confirm_command))
+    closing += context.confirmation(result)
+    if needs := context.untracked(result):
+        hint: Line = (
+            [] if result.bundled else [" ", Code("--bundle"), " copies scripts to the report's folder."]
+        )
+        closing.append(Paragraph([*needs, *hint]))
     sections = [_section(subject, shared_notes, is_alone=len(found) == 1) for subject in found]
     return View(verdicts.overall(found), sections, closing)
 

@@ -30,7 +30,7 @@ _MOST_LOOPS = 4
 
 def summary(subject: Subject) -> list[Block]:
     """What goes on from the verdict."""
-    sentence = gain.of_change(subject)
+    sentence = gain.sentence(subject)
     return [Bullets("", [sentence])] if sentence else []
 
 
@@ -55,7 +55,15 @@ def _summary_table(subject: Subject) -> Table:
     counts = _rows(
         number,
         (f"syncs per {step}", [side.per_step for side in sides]),
-        *((f"syncs per pass of {plain(loops.name(one.loop))}", one.per_pass) for one in other_loops),
+        (f"mean per {step}", loops.telling([side.per_step for side in sides], loops.means_per_step(subject))),
+        *(
+            row
+            for one in other_loops
+            for row in (
+                (f"syncs per pass of {plain(loops.name(one.loop))}", one.per_pass),
+                ("mean per pass of it", loops.telling(one.per_pass, one.means)),
+            )
+        ),
         ("syncs in all", [side.count for side in sides]),
         ("sites", [len(change.changes) - len(change.having(status)) for status in ("added", "removed")]),
         (f"{step}s", [run.steps if has_steps(run) and not steps_are_updates else None for run in runs]),
@@ -67,15 +75,18 @@ def _summary_table(subject: Subject) -> Table:
         ),
     )
     knows_blocked = any(site.blocked_us is not None for side in sides for site in side.sites)
-    timings = _rows(
+    of_steps = _rows(
         duration,
         ("time per call", [one.call_us for one in times]),
         (f"time per {step}", subject.step_times_us),
-        *((f"time per pass of {plain(loops.name(one.loop))}", one.pass_us) for one in other_loops),
         ("wall time", [one.wall_us for one in times]),
         ("GPU idle", [one.gpu_idle_us for one in times]),
         ("host blocked (not time saved)", [side.blocked_us for side in sides] * knows_blocked),
     )
+    of_loops = _rows(
+        duration, *((f"time per pass of {plain(loops.name(one.loop))}", one.pass_us) for one in other_loops)
+    )
+    timings = of_steps * gain.has_step_times(subject) + of_loops * (not gain.is_untimed(subject))
     headings = [Column(""), *(columns.count(side_name(run)) for run in runs)]
     return Table("Before and after", origin.of_figures(runs, times=bool(timings)), headings, counts + timings)
 
@@ -113,7 +124,8 @@ def _change_row(subject: Subject, one: Change) -> Row:
     cells: list[Cell] = [[Strong(one.status, _TONES[one.status])], size(one.before), size(one.after)]
     details = [_former_file(one), sites.rhythm(side.run, side.sites, subject.step)]
     may_fold = ranking.has_loop(side.run) and size(one.after) < size(one.before)
-    return sites.site_row(side.sites, cells, details, may_fold=may_fold)
+    syncs = abs(one.after.count - one.before.count)
+    return sites.site_row(side.sites, cells, details, may_fold=may_fold, size=syncs)
 
 
 def _former_file(one: Change) -> Line:

@@ -1,13 +1,15 @@
 """What a reader needs in order to judge the figures: warnings, and where they were made."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from syncbench._record.result import Run
+from syncbench._out import BUNDLE
+from syncbench._record.result import Result, Run
 from syncbench._render import origin
-from syncbench._render.blocks import Aside, Block, Bullets, Code, Line, joined, prose
+from syncbench._render.blocks import Aside, Block, Bullets, Code, Command, Line, joined, prose
 from syncbench._render.subjects import side_name
 
+_MOST_FILES = 8
 _SHAPES_ONLY = (
     "shapes only: large tensors had no values. After a site that reads an invented value, "
     "the program may branch otherwise on a GPU."
@@ -46,9 +48,45 @@ def environment(runs: Sequence[Run], *, says_command: bool = True) -> list[Block
     return [Bullets("Environment", items, is_small_print=True)] if items else []
 
 
-def _versions(run: Run) -> Line:
+def conditions(runs: Sequence[Run]) -> Line:
+    """All of the environment that fits one line."""
+    after = runs[-1]
+    how = "Simulated by syncbench, with no GPU" if after.source == "sim" else "Observed by syncbench"
+    versions = _versions(
+        after, libraries={site.file.partition("/")[0] for run in runs for site in run.sites if site.file}
+    )
+    return [how, *([": ", *versions] if versions else []), "."]
+
+
+def confirmation(result: Result) -> list[Block]:
+    if not result.confirm_command:
+        return []
+    is_predicted = any(run.source == "sim" for run in result.runs)
+    return [Command("To confirm this on a GPU" if is_predicted else "To repeat this", result.confirm_command)]
+
+
+def untracked(result: Result) -> Line:
+    """What a reviewer lacks for the confirming command."""
+
+    def names(files: Sequence[str]) -> Line:
+        more = f" and {len(files) - _MOST_FILES} more" * (len(files) > _MOST_FILES)
+        return [*joined(", ", [[Code(name)] for name in files[:_MOST_FILES]]), more]
+
+    if not (result.untracked and result.confirm_command):
+        return []
+    lacking = [name for name in result.untracked if name not in result.bundled]
+    line = ["The command needs ", *names(result.untracked), ", which no commit holds"]
+    if result.bundled:
+        line += [": see ", Code(f"{BUNDLE}/"), *([", which lacks ", *names(lacking)] if lacking else [])]
+    return [*line, "."]
+
+
+def _versions(run: Run, libraries: Collection[str] | None = None) -> Line:
     found = run.environment
-    versions = {"torch": found.torch, **found.libraries, "Python": found.python}
+    named = {
+        name: version for name, version in found.libraries.items() if libraries is None or name in libraries
+    }
+    versions = {"torch": found.torch, **named, "Python": found.python}
     parts = [f"{name} {version}" for name, version in versions.items() if version]
     gpu = found.gpu and (f"GPU profile {found.gpu}" if run.source == "sim" else found.gpu)
     return joined(", ", [[part] for part in (*parts, found.platform, gpu) if part])

@@ -42,11 +42,17 @@ def reference(role: str, location: Location) -> Line:
 
 
 def site_row(
-    sites: Sequence[Site], cells: Sequence[Cell], more: Iterable[Line] = (), *, may_fold: bool = False
+    sites: Sequence[Site],
+    cells: Sequence[Cell],
+    more: Iterable[Line] = (),
+    *,
+    may_fold: bool = False,
+    size: int | None = None,
 ) -> Row:
     """A row for the sites of one statement, named after the busiest.
 
     With `may_fold`, a short report counts it among the set-up and checkpoint copies if it is one.
+    `size` is what the table ranks as large, by default its syncs.
     """
     site = max(sites, key=lambda site: site.count)
     reasons = _distinct(sites, lambda site: site.allowed)
@@ -64,6 +70,7 @@ def site_row(
         group=_group(site),
         caller=_caller(sites),
         is_routine=may_fold and all(frames.is_routine(site) for site in sites),
+        size=0 if all(map(frames.moves_weights, sites)) else size or sum(site.count for site in sites),
         listings=_listings(site),
         stacks=[(count, [_frame(at) for at in stack]) for stack, count in call_paths(site) if stack],
     )

@@ -19,7 +19,7 @@ def verdict(subject: Subject) -> Line:
     clauses += [hazards.stall_clause(runs), _time_clause(subject), checks.clause(runs)]
     if subject.form == "case":
         clauses.insert(1, checks.mended(runs[0], runs[-1]))
-    is_comparable = subject.form == "comparison" or (len(runs) > 1 and not _obstacle(subject))
+    is_comparable = subject.form == "comparison" or (len(runs) > 1 and not obstacle(subject))
     if is_comparable and not any(run.checks for run in runs):
         clauses.append(["results not checked"])
     return _sentence([*clauses, _unfinished(runs[1:-1], "variant")])
@@ -32,10 +32,10 @@ def overall(subjects: Sequence[Subject]) -> Line:
     if not runs:
         return ["This result holds no runs."]
     if all(len(subject.runs) > 1 for subject in subjects):
-        fewer = sum(not _obstacle(subject) and subject.diff.outcome == "fewer" for subject in subjects)
+        fewer = sum(not obstacle(subject) and subject.diff.outcome == "fewer" for subject in subjects)
         noun = "case" if all(subject.form == "case" for subject in subjects) else "comparison"
         claim = f"Fewer syncs in {fewer} of {counted(len(subjects), noun)}"
-        if more := sum(not _obstacle(subject) and subject.diff.outcome == "more" for subject in subjects):
+        if more := sum(not obstacle(subject) and subject.diff.outcome == "more" for subject in subjects):
             claim += f", and more in {more}"
     else:
         claim = f"{counted(sum(run.syncs for run in runs), 'sync')} in {counted(len(runs), 'run')}"
@@ -71,15 +71,16 @@ def _of_run(run: Run, step: str) -> Line:
     if typical is None:
         return [*opening, Strong(total), over_ranks + mark, *_cost(run, step)]
     if run.source == "trace":  # too short a window, often, to have a typical step
-        mean = Strong(f"{counted(run.syncs / run.steps, 'sync')} per {step}")
-        return [*opening, mean, f": {total}{over_ranks}{mark}", *_cost(run, step)]
+        average = Strong(f"{counted(run.syncs / run.steps, 'sync')} per {step}")
+        return [*opening, average, f": {total}{over_ranks}{mark}", *_cost(run, step)]
     when = f"in a typical {step}" if any(site.phases for site in run.sites) else f"per {step}"
     if over_ranks and typical and not ranks.odd_ranks(run):
         over_ranks += f" ({number(typical / len(run.ranks))} on each)"
-    busiest = run.busiest_loop
+    busiest = loops.busiest(run)
     where: Line = [", most in ", *loops.name(busiest)] if busiest and busiest.role != "steps" else []
     claim = f"{counted(typical, 'sync')} {when}"
-    return [*opening, Strong(claim), over_ranks, *where, f", and {total} in all{mark}"]
+    mean = loops.beside(typical, loops.mean_per_step(run))
+    return [*opening, Strong(claim), mean, over_ranks, *where, f", and {total} in all{mark}"]
 
 
 def _cost(run: Run, step: str) -> Line:
@@ -93,7 +94,7 @@ def _cost(run: Run, step: str) -> Line:
     return [text]
 
 
-def _obstacle(subject: Subject) -> Line:
+def obstacle(subject: Subject) -> Line:
     """Why the counts of the two sides say nothing about the change."""
     for run in (subject.runs[0], subject.runs[-1]):
         if run.partial:
@@ -105,8 +106,8 @@ def _obstacle(subject: Subject) -> Line:
 
 
 def _of_change(subject: Subject) -> Line:
-    if obstacle := _obstacle(subject):
-        return [Strong("No verdict", "bad"), ": ", *obstacle]
+    if reason := obstacle(subject):
+        return [Strong("No verdict", "bad"), ": ", *reason]
     change = subject.diff
     first = lead(subject)
     before, after, unit = first.before, first.after, first.unit
@@ -132,7 +133,7 @@ def _of_change(subject: Subject) -> Line:
 def _time_clause(subject: Subject) -> Line:
     """Only times that were measured in pairs earn a place in the verdict."""
     times = subject.runs[-1].times
-    if not (subject.form == "comparison" and times and (ratio := times.step_ratio)) or _obstacle(subject):
+    if not (subject.form == "comparison" and times and (ratio := times.step_ratio)) or obstacle(subject):
         return []
     tones: dict[str, Tone] = {"faster": "good", "slower": "bad"}
     how = origin.how_timed(subject.runs[-1])
