@@ -1,7 +1,6 @@
 """The simulator reaches every thread, and leaves torch as it found it."""
 
 import contextlib
-import gc
 import os
 import sys
 import threading
@@ -31,6 +30,7 @@ def torch_state():
         value for module in modules for value in vars(module).values() if issubclass(type(value), type)
     }
     classes.remove(torch.utils.hooks.RemovableHandle)  # it counts the hooks ever registered
+    classes.remove(torch._dynamo.utils.CleanupManager)  # its count falls whenever garbage is collected
     return {(owner, name, id(value)) for owner in (*modules, *classes) for name, value in vars(owner).items()}
 
 
@@ -57,6 +57,14 @@ def test_torch_is_left_as_it_was(fails):
     assert not changed
     assert process_state() == process
     assert torch.UntypedStorage(4).device.type == "cpu"
+
+
+def test_code_is_traced_though_the_program_compiled_some_before():
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+    with backends.running("sim") as backend, torch.device("cuda"):
+        assert torch.compile(lambda: torch.ones(1), backend="eager")().is_cuda
+    torch.compiler.reset()
+    assert not backend.session.notes
 
 
 @pytest.mark.parametrize("stays", [200, pytest.param(1000, marks=pytest.mark.extended)])

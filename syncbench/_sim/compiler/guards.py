@@ -53,5 +53,6 @@ def install(patches: Patches) -> None:
         patches.set(module, get_torch_function_mode_stack_at=_programs_mode_at)
         patches.add(module, get_current_stream=torch.accelerator.current_stream)  # on 2.16 it is C++
     patches.add(guards, _stream_is_current=lambda stream: stream == torch.accelerator.current_stream())
+    patches.set(guards, _CLOSURE_VARS=None)  # a cache of those functions, which an earlier compilation fills
     patches.set(utils, get_torch_function_mode_stack=modes)
     patches.wrap(utils, "set_torch_function_mode_stack", _set_modes)
