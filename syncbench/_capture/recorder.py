@@ -31,6 +31,12 @@ class LimitReached(SystemExit):
 
 
 class Recorder:
+    """Writes one process's journal, from the session's events and from what `StepHooks` sees.
+
+    `process.start` makes it at `import torch`, and finishes it at exit. A fork keeps it, and starts a new
+    journal. It is called on the program's own threads, and ends the program at `--max-updates`.
+    """
+
     def __init__(self, settings: journal.Settings, backend: Backend) -> None:
         self._settings = settings
         self._backend = backend

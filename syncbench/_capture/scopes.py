@@ -16,7 +16,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Scope(AbstractContextManager[None]):
-    """Changes the rules for the code inside it. `precondition` is called on each entry, and may raise."""
+    """A `no_sync()` or `allow()` block. It may be entered many times, and by several threads at once.
+
+    `precondition` is called on each entry, and may raise.
+    """
 
     def __init__(
         self, precondition: Callable[[], object] = lambda: None, *, forbidden: bool, allowed: str | None

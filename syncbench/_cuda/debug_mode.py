@@ -20,7 +20,7 @@ _OUR_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 class DebugMode:
-    """Calls `warned` with the innermost frame for each sync that torch's debug mode sees.
+    """torch's sync debug mode, held at "warn" while the backend is on. `warned` gets each sync's frame.
 
     Where an exception cannot pass through the C++ that warned, it goes to `could_not_raise`.
     """

@@ -27,7 +27,7 @@ _FREES_THAT_DRAIN = ("cudaFree", "cudaFreeHost", "hipFree", "hipHostFree")
 
 
 class RecordedProgram(Program[activity.Stream]):
-    """Holds the recorded length of no sync and of no stalled launch."""
+    """A trace as a program to replay. The lengths of its syncs and stalled launches are left out."""
 
     def __init__(self, trace: activity.Activity) -> None:
         depth = queue_depth(trace)

@@ -20,7 +20,10 @@ class Uses(NamedTuple):
 
 
 class Devices:
-    """Without --syncbench-backend, a backend is on only for the tests that need one."""
+    """The plugin that switches a backend on and off around tests and fixtures. A pytest run has one.
+
+    Without --syncbench-backend, a backend is on only for the tests that need one.
+    """
 
     def __init__(self) -> None:
         self._for_test = ExitStack()

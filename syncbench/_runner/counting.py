@@ -19,7 +19,10 @@ _Value = TypeVar("_Value")
 
 
 class CountingPass:
-    """Its attributes hold what was seen so far, also after `run` has raised."""
+    """One run of one variant, in which its syncs are counted and its outputs kept. It is used once.
+
+    Its attributes hold what was seen so far, also after `run` has raised.
+    """
 
     def __init__(self, backend: Backend, *, for_model: bool) -> None:
         self.fold = Fold(warmed_up=True)

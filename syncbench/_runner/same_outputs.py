@@ -35,6 +35,8 @@ _PYTHON_FLOATS = _TOLERANCES[torch.float32]
 
 @dataclass
 class Comparison:
+    """How one variant's outputs differ from the first variant's, gathered as the two are walked."""
+
     compared: int = 0
     """How many tensors and constants were held against each other."""
     largest_difference: float | None = None

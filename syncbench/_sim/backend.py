@@ -11,6 +11,8 @@ from syncbench._session.session import Session
 
 
 class SimBackend:
+    """The simulator as a `Backend`. `backends.running` makes one for a session; its state lives in `gpu`."""
+
     name: Literal["cuda", "sim"] = "sim"
 
     def __init__(self, session: Session) -> None:

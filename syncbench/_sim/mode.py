@@ -24,6 +24,8 @@ _PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
 
 
 class SimMode(TorchFunctionMode):
+    """Hands each call of a torch function to its handler. There is one, `MODE`, on every thread's stack."""
+
     def __init__(self) -> None:
         super().__init__()
         self.handlers: dict[object, Handler | None] = {}

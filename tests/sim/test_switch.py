@@ -1,6 +1,7 @@
 """The simulator reaches every thread, and leaves torch as it found it."""
 
 import contextlib
+import gc
 import os
 import sys
 import threading

@@ -32,7 +32,10 @@ _PATIENCE_SECONDS, _PATIENCE_STEPS = 10, 20
 
 
 class Measurer:
-    """It must not end the program, so a failure here only leaves a note."""
+    """Times a few of a program's steps on a real GPU, and then traces a few. A process's `Recorder` has one.
+
+    It is told of each step's end. No count rests on it, so a failure here only leaves a note.
+    """
 
     def __init__(
         self, session: Session, folder: Path, write: Callable[[Timed | Traced | Note], None]

@@ -30,7 +30,7 @@ def _index(device: Any) -> int:
 
 
 class Stream(_HostStream):
-    """It inherits only so that torch's argument parser accepts it."""
+    """Stands in for `torch.cuda.Stream`. It inherits only so that torch's argument parser accepts it."""
 
     device: torch.device = None  # type: ignore[assignment]  # these shadow the read-only ones of the base
     device_index = stream_id = 0
@@ -98,6 +98,8 @@ class Stream(_HostStream):
 
 
 class Event:
+    """Stands in for `torch.cuda.Event`."""
+
     def __init__(
         self,
         enable_timing: bool = False,
