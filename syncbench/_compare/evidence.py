@@ -19,7 +19,8 @@ def add_evidence(
     result.untracked = untracked(space, opened)
     before, after = result.runs
     touches_host = bool(revisions) and any(
-        edits_host_code(name, [space.repository.text(side, name) for side in revisions], result.runs)
+        not name.endswith(".py")
+        or edits_host_code(name, [space.repository.text(side, name) for side in revisions], result.runs)
         for name in changed_among(set(opened), space.changed)
     )
     result.time_change = model_together(

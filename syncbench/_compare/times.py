@@ -65,12 +65,12 @@ def model_together(
         first, second, noise_us = equalised(first, second, edits_host_code=edits_host_code)
         return _Passes((first, second), noise_us / len(split_passes(first)), loop)
 
-    found = []
+    found, scale = [], 1.0
     if numbers := _common_steps(old, new):
         found.append(steps := paired(old.events(numbers), new.events(numbers)))
         for run, events, samples in zip((before, after), steps.sides, (old, new), strict=True):
-            _model_again(run, events, samples.notes, options)
-    scale = before.modelling.kernel_scale if before.modelling else 1.0
+            _model_again(run, events, samples.notes, options, scale)
+            scale = run.modelling.kernel_scale if run.modelling else 1.0
 
     def estimate(run: Run, events: Sequence[Event]) -> None:
         add_estimates(run, events, options.gpu, kernel_scale=scale, is_steadied=True)
@@ -89,12 +89,11 @@ def model_together(
             estimate(run, events)
         if not (run.modelling and run.times and run.times.wall_us):
             return TimeChange()
-        own_scale = scale if best.loop else run.modelling.kernel_scale
         sides.append(
             PassTimes(
                 step_us=run.modelling.step_us,
                 gpu_busy_share=round((run.times.gpu_busy_us or 0) / run.times.wall_us, 4),
-                timeline=steady_timeline(split_passes(events)[shown], gpu_profile(options.gpu), own_scale),
+                timeline=steady_timeline(split_passes(events)[shown], gpu_profile(options.gpu), scale),
             )
         )
     return TimeChange(before=sides[0], after=sides[1], loop=best.loop, host_noise_us=round(best.noise_us, 3))
@@ -108,13 +107,15 @@ def _common_steps(old: Samples, new: Samples) -> list[int]:
     return in_proportion(kept, kinds, most=int(_MOST_EVENTS / events_per_step))
 
 
-def _model_again(run: Run, events: Sequence[Event], stale: set[str], options: RunOptions) -> None:
+def _model_again(
+    run: Run, events: Sequence[Event], stale: set[str], options: RunOptions, scale: float
+) -> None:
     run.notes = [note for note in run.notes if note not in stale]
     run.notes_on_times = [note for note in run.notes_on_times if note not in stale]
     run.times = run.modelling = run.saving = run.timeline = None
     for site in run.sites:
         site.blocked_us = site.saving = None
-    add_estimates(run, events, options.gpu, options.step_ms, is_steadied=True)
+    add_estimates(run, events, options.gpu, options.step_ms, kernel_scale=scale, is_steadied=True)
     for rank in run.ranks[:1]:
         rank.times = run.times
 

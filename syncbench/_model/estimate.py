@@ -36,8 +36,8 @@ def add_estimates(
     """Fill in the times, the timeline and the savings. A site that `events` lack gets no figures.
 
     With `step_ms`, kernels are scaled so that the device is busy for that long in each step. Another loop of
-    the same run takes the factor that this needed as its `kernel_scale`. With `is_steadied`, the events' host
-    times are taken as they are.
+    the same run, or the other side of a change, takes the factor that this needed as its `kernel_scale`.
+    With `is_steadied`, the events' host times are taken as they are.
     """
     profile = gpu if isinstance(gpu, GpuProfile) else gpu_profile(gpu)
     run.environment.gpu = profile.name
@@ -50,7 +50,7 @@ def add_estimates(
     )
     program.scale(kernels=kernel_scale)
     if step_ms is not None:
-        if program.step_ends and _scale_to(program, stretch, step_ms * 1000):
+        if kernel_scale != 1 or (program.step_ends and _scale_to(program, stretch, step_ms * 1000)):
             modelling.step_ms, modelling.kernel_error, modelling.scaled_from = step_ms, 0.0, None
             modelling.kernel_scale = round(program.kernel_scale, 6)
         else:

@@ -40,8 +40,9 @@ def chart(subject: Subject) -> Sketch | None:
     page.bottom = _PANELS_END
     if drawn:
         _add_lanes(page, subject, drawn)
+    # The reason that follows a colon is for the author.
     remarks = [checks.clause(runs) or ["results not checked"], hazards.stall_clause(runs)]
-    text = "; ".join(plain(remark).removeprefix("but ") for remark in remarks if remark)
+    text = "; ".join(plain(remark).removeprefix("but ").partition(": ")[0] for remark in remarks if remark)
     colour = INK if runs[-1].checks_hold else VERMILION
     page.line(style.label(f"{text[0].upper()}{text[1:]}.", 100), 9.5, colour, bold=colour != INK)
     return page

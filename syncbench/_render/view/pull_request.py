@@ -54,7 +54,7 @@ def _sites(subject: Subject, most: int) -> list[Block]:
     room = max(most - len(shrunk), (most + 1) // 2)
     shown = [*grown[:room], *shrunk][:most]
     rest = [one for one in (*grown, *shrunk) if not any(one is each for each in shown)]
-    has_steps = bool(change.before.per_step or change.after.per_step)
+    has_steps = any(one.before.per_step or one.after.per_step for one in (*grown, *shrunk))
 
     def row(name: Line, changes: Sequence[Change]) -> Row:
         before, after = [one.before for one in changes], [one.after for one in changes]
@@ -96,7 +96,7 @@ def _checked(subject: Subject) -> Line:
     parts: list[Line] = [[f"{listed(each, _MOST_CHECKS)}: {word.text}"] for word, each in names.items()]
     if after.source == "sim":  # only the simulator looks for them
         parts.append([f"races: {len(after.races) or 'none found'}"])
-    return [Strong("Checked"), ": ", *joined("; ", parts), "."] if parts else []
+    return [Strong("Checks"), ": ", *joined("; ", parts), "."] if parts else []
 
 
 def _caveats(subject: Subject) -> Line:
