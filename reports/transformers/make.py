@@ -37,10 +37,12 @@ COMPARISONS = {
     "fix-losses": ["main", "fix", *LOGGED_LOSSES],
     "swapped-losses": ["main", "swapped", *LOGGED_LOSSES],
 }
-KEPT = ("report.md", "result.json", "syncs-by-site.png")
+KEPT = ("pr.md", "pr.png", "report.md", "result.json")
 
 
-def make_repository(root):
+def commit_library(root, file, branches, message, programs):
+    """transformers as installed on main, and each branch with its replacements in one file."""
+
     def git(*arguments):
         # With a fixed author and date, the commits have the same names each time.
         details = {"NAME": "syncbench", "EMAIL": "syncbench@example.invalid", "DATE": "2026-01-01T00:00:00Z"}
@@ -51,35 +53,45 @@ def make_repository(root):
 
     installed = Path(importlib.util.find_spec("transformers").origin).parent
     shutil.copytree(installed, root / "src/transformers", ignore=shutil.ignore_patterns("__pycache__"))
-    trainer = root / "src/transformers/trainer.py"
-    source = trainer.read_text("utf-8")
-    if FILTER not in source:
-        sys.exit(f"{installed}: this release has another NaN filter; perhaps it was fixed upstream")
+    edited = root / "src/transformers" / file
+    source = edited.read_text("utf-8")
     git("init", "--quiet", "--initial-branch=main")
     git("add", "src")
     git("commit", "--quiet", "--message=Add transformers as installed")
-    for branch, choices in BRANCHES.items():
+    for branch, edits in branches.items():
         git("switch", "--quiet", "--create", branch, "main")
-        trainer.write_text(source.replace(FILTER, WITH_WHERE.format(choices)), "utf-8")
-        git("commit", "--quiet", "--all", "--message=Filter bad losses with torch.where")
-    for program in PROGRAMS:  # untracked, as an author's scripts often are
+        text = source
+        for old, new in edits.items():
+            if old not in text:
+                sys.exit(f"{installed / file}: this release has other code; perhaps it was fixed upstream")
+            text = text.replace(old, new)
+        edited.write_text(text, "utf-8")
+        git("commit", "--quiet", "--all", f"--message={message}")
+    for program in programs:  # untracked, as an author's scripts often are
         shutil.copy(program, root)
+
+
+def make_repository(root):
+    branches = {name: {FILTER: WITH_WHERE.format(choices)} for name, choices in BRANCHES.items()}
+    commit_library(root, "trainer.py", branches, "Filter bad losses with torch.where", PROGRAMS)
+
+
+def compare(root, out, arguments, exit_code=0, kept=KEPT):
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path, "PYTHONPATH": str(root / "src")}
+    command = [sys.executable, "-m", "syncbench", "compare", "--backend", "sim", "--out", out, *arguments]
+    if (found := subprocess.run(command, cwd=root, env=environment).returncode) != exit_code:
+        sys.exit(f"{out.name}: syncbench compare exited with {found}")
+    for file in out.iterdir():
+        if file.name not in kept:
+            file.unlink()
 
 
 def main(out):
     with tempfile.TemporaryDirectory() as folder:
-        root = Path(folder)
-        make_repository(root)
-        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-        environment = os.environ | {"PATH": path, "PYTHONPATH": str(root / "src")}
+        make_repository(Path(folder))
         for name, arguments in COMPARISONS.items():
-            command = [sys.executable, "-m", "syncbench", "compare", "--backend", "sim", "--out", out / name]
-            exit_code = subprocess.run([*command, *arguments], cwd=root, env=environment).returncode
-            if exit_code != (1 if name == "swapped-losses" else 0):
-                sys.exit(f"{name}: syncbench compare exited with {exit_code}")
-            for file in (out / name).iterdir():
-                if file.name not in KEPT:
-                    file.unlink()
+            compare(Path(folder), out / name, arguments, exit_code=int(name == "swapped-losses"))
 
 
 if __name__ == "__main__":
