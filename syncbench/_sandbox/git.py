@@ -47,6 +47,8 @@ class Revision:
 
 @dataclass(frozen=True)
 class Repository:
+    """The user's git checkout. It keeps no state: each method asks git anew."""
+
     root: Path
 
     @classmethod

@@ -41,7 +41,7 @@ def sandbox(repository: Repository | None, allow_write: Sequence[str]) -> Iterat
 
 
 class Sandbox:
-    """Chooses the guard once, and then gives each run a fresh `Side`.
+    """The guard, the allow-list and the scratch folder of one command. It gives each run a fresh `Side`.
 
     A run is at the checkout's own path if a layer can take its changes there. Otherwise it has a copy, always
     at the same path, so that paths in the programs' outputs agree.

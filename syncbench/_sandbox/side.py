@@ -26,7 +26,10 @@ _FLAG = "`--allow-write PATH` lets the runs really write there"
 
 @dataclass(kw_only=True)
 class Side:
-    """Given by `Sandbox.side`. All that the run wrote is there until that block ends, and no longer."""
+    """One run's place in the sandbox: how to start it, and afterwards what it did.
+
+    `Sandbox.side` makes it. All that the run wrote is there until that block ends, and no longer.
+    """
 
     launcher: list[str]
     """The words to put in front of `command`."""

@@ -9,9 +9,13 @@ from typing import Literal
 Guard = Literal["layer", "landlock", "sandbox-exec"]
 """The layer takes in every write. The other two refuse those that are not allowed."""
 
-_START = (
-    "import sys; sys.path.append(sys.argv.pop(1)); import syncbench._sandbox.launcher.main as m; m.main()"
-)
+_START = """
+import sys, types
+package = sys.modules["syncbench"] = types.ModuleType("syncbench")  # the real one loads the Python API
+package.__path__ = [sys.argv.pop(1)]
+from syncbench._sandbox.launcher.main import main
+main()
+"""
 
 
 @dataclass(kw_only=True)
@@ -40,4 +44,4 @@ class Plan:
         """The words to put in front of the user's."""
         path = Path(self.folder, "plan.json")
         path.write_text(json.dumps(asdict(self)))
-        return [sys.executable, "-I", "-S", "-c", _START, str(Path(__file__).parents[3]), str(path)]
+        return [sys.executable, "-I", "-S", "-c", _START, str(Path(__file__).parents[2]), str(path)]
