@@ -14,15 +14,15 @@ from syncbench._options import RunOptions
 from syncbench._profile.program import profile_side, program_name, require_command
 from syncbench._profile.sample_log import SampleLog
 from syncbench._record.result import Run
+from syncbench._same_results.file_names import require_file_or_nothing
 from syncbench._same_results.recording import Recording, recording
 from syncbench._same_results.trial import AS_IT_IS, Conditions, Trial
 from syncbench._sandbox.code import Code
 from syncbench._sandbox.git import WORKING_TREE, Repository, Revision
 from syncbench._sandbox.relocation import relocated
-from syncbench._sandbox.same_files import require_file_or_nothing
 from syncbench._sandbox.sandbox import Sandbox, sandbox
 from syncbench._sandbox.side import Side
-from syncbench._secrets import redact_command, redact_source
+from syncbench._secrets import redact_command
 from syncbench._text.escape import terminal_line
 from syncbench._text.units import listed
 
@@ -136,11 +136,7 @@ class Workspace:
         log = side.log()
         trial = Trial(run, opened=log["own"], foreign_modules=log["elsewhere"])
         trial.is_interrupted = interrupted.is_set()
-        written = side.written_files()
-        for path in self.job.same:
-            if (name := side.name_of(path.resolve())) in written:
-                written[redact_source(str(path))] = written.pop(name)
-        outputs.collect(trial, written, self.job.same, self.job.max_bytes)
+        outputs.collect(trial, side.written_files(), self.job.same, self.job.max_bytes)
         return trial
 
     def _refuse_leaks(self, side: Side, code: Code) -> None:

@@ -3,20 +3,20 @@
 import csv
 import io
 import json
-import re
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, Literal
 
+from syncbench._same_results.words import in_any_order, number_in
+
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _SEPARATORS = "\t;|,"
 """The comma comes last, since the others may stand between numbers that have one."""
-_NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,4})?|nan|inf|infinity)", re.IGNORECASE)
-_LONGEST_NUMBER = 60
 
-Form = Literal["JSON", "CSV", "text"]
+Form = Literal["JSON", "CSV", "text", "data"]
 Place = tuple[str | int, ...]
 """Keys, and positions counted from 0."""
 
@@ -28,6 +28,14 @@ class Cells:
     """For text, its lines."""
     has_rows: bool = False
     """A place starts with its row."""
+    line_numbers: Sequence[int] = ()
+    """Where each line stood, if they have been sorted."""
+
+    def in_any_order(self) -> "Cells":
+        lines = list(self.values.values())
+        order = in_any_order(lines)
+        values: dict[Place, Any] = {(row,): lines[index] for row, index in enumerate(order)}
+        return Cells(self.form, values, has_rows=True, line_numbers=[index + 1 for index in order])
 
     def in_rows(self) -> "Cells":
         """JSON Lines with a single line is JSON too."""
@@ -51,19 +59,15 @@ def cells_of(name: str, content: bytes, *, as_text: bool = False) -> Cells:
                 return Cells("JSON", dict(_leaves(parsed if has_rows else parsed[0], ())), has_rows)
             except (ValueError, RecursionError):
                 continue
-    return Cells("text", {(number,): line for number, line in enumerate(lines)}, has_rows=True)
+    return Cells(
+        "text", {(number,): line for number, line in enumerate(lines if text else ())}, has_rows=True
+    )
 
 
 def column_of(place: Place) -> Place:
     """The first position counts steps or rows. A later one tells a row's fields apart."""
     first = next((index for index, part in enumerate(place) if isinstance(part, int)), len(place))
     return place[:first] + place[first + 1 :]
-
-
-def number_in(word: str) -> float | int | None:
-    if len(word) > _LONGEST_NUMBER or not _NUMBER.fullmatch(word):
-        return None
-    return int(word) if word.lstrip("+-").isdigit() else float(word)
 
 
 def _leaves(value: Any, place: Place) -> Iterator[tuple[Place, Any]]:
@@ -79,7 +83,8 @@ def _table(text: str) -> dict[Place, Any] | None:
         splits = {separator: _rows(text, separator) for separator in _SEPARATORS}
     except csv.Error:
         return None
-    separator = next((one for one, rows in splits.items() if _usual_width(rows) > 1), ",")
+    separator = min(splits, key=lambda one: _header_row(splits[one]))
+    separator = separator if _usual_width(splits[separator]) > 1 else ","
     rows = [row for row in splits[separator] if row[0] != "sep="]  # Excel's hint
     width = _usual_width(rows)
 
@@ -100,6 +105,12 @@ def _table(text: str) -> dict[Place, Any] | None:
             if cell:
                 values[number, names.get(index, f"column {index + 1}")] = value(cell)
     return values
+
+
+def _header_row(rows: list[list[str]]) -> float:
+    """The first that is as wide as most. A separator that only some fields hold gets there later."""
+    width = _usual_width(rows)
+    return next(index for index, row in enumerate(rows) if len(row) == width) if width > 1 else math.inf
 
 
 def _is_title(row: list[str]) -> bool:

@@ -1,180 +1,161 @@
-"""Verdicts on the files that `--same` names."""
+"""Verdicts on what a program wrote or printed, apart from its tensors."""
 
 import json
 import math
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from itertools import zip_longest
-from typing import Any
 
 from syncbench._record.result import Check, Outcome
-from syncbench._same_results.cells import Cells, Place, cells_of, column_of, number_in
-from syncbench._same_results.rounding import FLOAT32_ROUNDING, spread_factor
+from syncbench._same_results.cells import Cells, Place, cells_of, column_of
+from syncbench._same_results.differences import ABSENT, Difference, Repetition, differences
+from syncbench._same_results.noise import spread_factor
+from syncbench._same_results.rounding import FLOAT32_ROUNDING
+from syncbench._same_results.trial import File
 from syncbench._secrets import redact_text
 from syncbench._text.units import clipped, counted, listed
 
-_ABSENT = object()
-_BETWEEN_WORDS = re.compile(r"((?:[\s=,;|()\[\]{}]|(?<!\d):)+)")
-_CLOCK = re.compile(
-    r"time|date|clock|elapsed|duration|second|latency|speed|throughput|(?<![a-z])(?:ts?|eta|ms|s|secs?)$",
-    re.IGNORECASE,
-)
 _LARGE_CHANGE = 0.1
 
 
-@dataclass(frozen=True)
-class _Difference:
-    place: Place
-    word: int | None
-    """Which word of a text."""
-    old: Any
-    new: Any
+@dataclass(frozen=True, kw_only=True)
+class FileJudge:
+    must_not_change: bool
+    """A change fails the comparison. Without this it is only reported."""
+    tolerance: float = FLOAT32_ROUNDING
+    remedy: str = "seed the program to compare this"
+    is_interleaved: bool = False
+    """Several processes ran, so the order of lines is chance."""
+    pids: Callable[[], Collection[int]] = tuple
+    """Of "before" and of its second run."""
 
-    @property
-    def column(self) -> Place:
-        """Values that share one are deterministic together or not at all."""
-        return column_of(self.place) + (() if self.word is None else (self.word,))
-
-    @property
-    def size(self) -> float | None:
-        if all(_is_number(value) and abs(value) < 1e300 for value in (self.old, self.new)):
-            return float(abs(self.new - self.old))
-        return None
-
-
-def file_check(
-    name: str,
-    before: bytes | None,
-    after: bytes | None,
-    again: Callable[[], bytes | None] = lambda: None,
-    *,
-    tolerance: float = FLOAT32_ROUNDING,
-    remedy: str = "seed the program to compare this",
-) -> Check:
-    """From the file's contents, None where none was written. `again` is from a second run of "before"."""
-
-    def check(outcome: Outcome, detail: str) -> Check:
+    def check(
+        self, name: str, before: File | None, after: File | None, again: Callable[[], File | None]
+    ) -> Check:
+        """None stands for a file that was not written. `again` gives that of a second run of "before"."""
+        outcome, place, detail = self._verdict(name, before, after, again)
+        if outcome == "changed" and not self.must_not_change:
+            outcome = "differ"
         return Check(
-            name=name, passed=outcome not in ("changed", "not checked"), outcome=outcome, detail=detail
+            name=name,
+            passed=outcome != "changed",
+            outcome=outcome,
+            detail=detail,
+            reason="" if self.must_not_change and outcome != "not checked" else place,
+            inconclusive=outcome == "not checked",
         )
 
-    if not before and not after:
-        return check(
-            "not checked", "neither side wrote this file" if before is after is None else "it is empty"
-        )
-    if before is None or after is None:
-        return check("changed", f"only {'after' if before is None else 'before'} wrote this file")
-    old, new = _alike(name, before, after)
-    differences, roundings = _differences(old, new, tolerance)
-    if not differences:
-        return check(*_agreement(old, roundings))
-    if (second := again()) is None:
-        return check("changed", f"{_told(differences, old)}; no second run tells whether it is deterministic")
-    spread = _by_column(_differences(old, cells_of(name, second, as_text=old.form == "text"), tolerance)[0])
-    columns = _by_column(differences)
-    if steady := [difference for difference in differences if difference.column not in spread]:
-        return check("changed", f"{_told(steady, old)}; two runs of before agree" + " in that" * bool(spread))
-    clocks = {column for column in columns if _is_clock(column)}
-    for column, found in columns.items():
-        if column not in clocks and _is_far_beyond(found, spread[column]):
-            return check("changed", f"{_told(found, old)}; two runs of before differ far less")
-    if varying := [difference for difference in differences if difference.column not in clocks]:
-        return check(
-            "not deterministic", f"{_told(varying, old)}; two runs of before differ as well: {remedy}"
-        )
-    excused = listed(sorted({_spelled(column_of(difference.place)) for difference in differences}))
-    rest = {place: value for place, value in old.values.items() if not _is_clock(column_of(place))}
-    if not rest:
-        return check("not deterministic", f"it holds only {excused}, which differs in every run")
-    outcome, detail = _agreement(Cells(old.form, rest), [r for r in roundings if r.place in rest])
-    return check(outcome, f"{detail}, apart from {excused}, which differs in every run")
+    def _verdict(
+        self, name: str, before: File | None, after: File | None, again: Callable[[], File | None]
+    ) -> tuple[Outcome, str, str]:
+        """With the place, and the whole story."""
+        if before is None or after is None:
+            who = f"only {'after' if before is None else 'before'} wrote"
+            return "changed", f"{who} {name}", f"{who} this file"
+        if before.name != after.name and (second := again()) and second.name == before.name:
+            renamed = f"became {after.name}"
+            return "changed", f"{name} {renamed}", f"it {renamed}; two runs of before agree on the name"
+        if before.digest and before.digest == after.digest and before.content is None:
+            return "same", "", "the bytes are equal"
+        if sides := self._alike(name, before, after):
+            old, new = sides
 
+            def repetition() -> Repetition | None:
+                second = again()
+                pair = second and self._alike(name, before, second, as_text=old.form == "text")
+                return Repetition(differences(old, pair[1]), self.pids()) if pair else None
 
-def _alike(name: str, *contents: bytes) -> list[Cells]:
-    sides = [cells_of(name, content) for content in contents]
-    if len({side.form for side in sides}) == 1:
+            outcome, first, detail = self._of_cells(old, differences(old, new), repetition)
+            return (
+                outcome,
+                f"{_where(first, old)} of {name}" if first and first.place else name * bool(first),
+                detail,
+            )
+        if (second := again()) and second.digest == before.digest:
+            return "changed", name, "it cannot be read, and its bytes differ; two runs of before agree"
+        return "not checked", f"{name} cannot be read", "it cannot be read, and its bytes differ in every run"
+
+    def _alike(self, name: str, *files: File, as_text: bool = False) -> list[Cells] | None:
+        """Their values in one form. None if one of them cannot be read."""
+        if sides := [file.cells for file in files if file.cells]:
+            return sides if len(sides) == len(files) else None
+        contents = [file.content for file in files if file.content is not None]
+        if len(contents) < len(files):
+            return None
+        sides = [cells_of(name, content, as_text=as_text) for content in contents]
+        if len({side.form for side in sides}) > 1:
+            sides = [cells_of(name, content, as_text=True) for content in contents]
+        if self.is_interleaved and sides[0].form == "text":
+            return [side.in_any_order() for side in sides]
         return [side.in_rows() for side in sides] if any(side.has_rows for side in sides) else sides
-    return [cells_of(name, content, as_text=True) for content in contents]
+
+    def _of_cells(
+        self, cells: Cells, found: list[Difference], repeat: Callable[[], Repetition | None]
+    ) -> tuple[Outcome, Difference | None, str]:
+        roundings = [one for one in found if one.is_rounding(self.tolerance)]
+        if not (beyond := [one for one in found if not one.is_rounding(self.tolerance)]):
+            return _agreement(cells, roundings, [])
+        if (repetition := repeat()) is None:
+            return "changed", beyond[0], f"{_told(beyond, cells)}; no second run tells whether it repeats"
+        excused = [one for one in beyond if repetition.explains(one)]
+        beyond = [one for one in beyond if not repetition.explains(one)]
+        noise = {
+            column: varying
+            for column, twins in repetition.noise.items()
+            if (varying := [twin for twin in twins if not twin.is_rounding(self.tolerance)])
+        }
+        if steady := [one for one in beyond if one.column not in noise]:
+            agree = "two runs of before agree" + " in that" * bool(noise or excused)
+            return "changed", steady[0], f"{_told(steady, cells)}; {agree}"
+        columns: dict[Place, list[Difference]] = {}
+        for one in beyond:
+            columns.setdefault(one.column, []).append(one)
+        for column, changes in columns.items():
+            if _is_far_beyond(changes, noise[column]):
+                return "changed", changes[0], f"{_told(changes, cells)}; two runs of before differ far less"
+        if beyond:
+            detail = f"{_told(beyond, cells)}; two runs of before differ as well: {self.remedy}"
+            return "not deterministic", beyond[0], detail
+        return _agreement(cells, [one for one in roundings if not repetition.explains(one)], excused)
 
 
-def _agreement(cells: Cells, roundings: list[_Difference]) -> tuple[Outcome, str]:
+def _agreement(
+    cells: Cells, roundings: list[Difference], excused: list[Difference]
+) -> tuple[Outcome, None, str]:
     amount = counted(len(cells.values), "line" if cells.form == "text" else "value")
-    if not roundings:
-        return "same", f"the {cells.form} is equal ({amount})"
-    worst = max(roundings, key=_relative)
-    most = f"{_where(worst, cells)} differs most, by {_relative(worst):.1e} of its value"
-    return "equal up to rounding", f"the {cells.form} is equal up to rounding ({amount}): {most}"
+    places = (_spelled(column_of(one.place)) or _where(one, cells) for one in excused)
+    apart = f", apart from times and ids in {listed(list(dict.fromkeys(places)), most=3)}" if excused else ""
+    if not (worst := max(roundings, key=lambda one: one.relative, default=None)) or not worst.size:
+        return "same", None, f"the {cells.form} is equal ({amount}){apart}"
+    most = f"{_where(worst, cells)} differs most, by {worst.relative:.1e} of its value"
+    return "equal up to rounding", None, f"the {cells.form} is equal up to rounding ({amount}){apart}: {most}"
 
 
-def _relative(difference: _Difference) -> float:
-    return (difference.size or 0.0) / float(max(abs(difference.old), abs(difference.new)))
-
-
-def _differences(old: Cells, new: Cells, tolerance: float) -> tuple[list[_Difference], list[_Difference]]:
-    """Those beyond rounding, and those within it."""
-    beyond: list[_Difference] = []
-    within: list[_Difference] = []
-    for place in old.values | new.values:
-        for one in _in_cell(place, old.values.get(place, _ABSENT), new.values.get(place, _ABSENT)):
-            rounds = one.size and float in (type(one.old), type(one.new)) and _relative(one) <= tolerance
-            # In free text a float may as well be a version or a time of day.
-            (within if rounds and one.word is None else beyond).append(one)
-    return beyond, within
-
-
-def _in_cell(place: Place, old: Any, new: Any) -> Iterator[_Difference]:
-    is_equal = old == new and isinstance(old, bool) == isinstance(new, bool)
-    if is_equal or (old != old and new != new):
-        return
-    if not (isinstance(old, str) and isinstance(new, str)):
-        yield _Difference(place, None, old, new)
-        return
-    # Word by word, so that a time at the start of a line excuses only itself.
-    words = zip_longest(*(_BETWEEN_WORDS.split(text) for text in (old, new)), fillvalue="")
-    for index, pair in enumerate(words):
-        if pair[0] != pair[1]:
-            yield _Difference(place, index, *(word if (n := number_in(word)) is None else n for word in pair))
-
-
-def _by_column(differences: list[_Difference]) -> dict[Place, list[_Difference]]:
-    columns = defaultdict(list)
-    for difference in differences:
-        columns[difference.column].append(difference)
-    return dict(columns)
-
-
-def _is_clock(column: Place) -> bool:
-    names = [part for part in column if isinstance(part, str)]
-    return bool(names and _CLOCK.search(names[-1]))
-
-
-def _is_far_beyond(differences: list[_Difference], spread: list[_Difference]) -> bool:
+def _is_far_beyond(changes: list[Difference], spread: list[Difference]) -> bool:
     """A column that varies a little from run to run must not excuse a large change."""
     if any(one.size is None for one in spread):
         return False
-    if any(one.size is None for one in differences):
+    if any(one.size is None for one in changes):
         return True
-    apart, usual = (math.hypot(*(one.size or 0.0 for one in side)) for side in (differences, spread))
-    size = math.hypot(*(one.old for one in differences))
-    return apart > _LARGE_CHANGE * size and apart > spread_factor(len(spread)) * usual
+    apart, usual = (math.hypot(*(one.size or 0.0 for one in side)) for side in (changes, spread))
+    size = math.hypot(*(one.numbers[0] for one in changes if one.numbers))
+    return apart > _LARGE_CHANGE * size and apart > min(spread_factor(len(spread)), 100) * usual
 
 
-def _told(differences: list[_Difference], cells: Cells) -> str:
-    first, places = differences[0], len({difference.place for difference in differences})
-    was, now = _shown(first.old), _shown(first.new)
-    is_quotable = was != now and (first.word is None or (_is_number(first.old) and _is_number(first.new)))
+def _told(found: list[Difference], cells: Cells) -> str:
+    first, places = found[0], len({difference.place for difference in found})
+    was, now = map(_shown, first.numbers or (first.old, first.new))
+    is_quotable = was != now and (first.word is None or first.numbers)
     how = f"went from {was} to {now}" if is_quotable else "differs"
     return f"{_where(first, cells)} {how}" + f", and {places - 1} more" * (places > 1)
 
 
-def _where(difference: _Difference, cells: Cells) -> str:
+def _where(difference: Difference, cells: Cells) -> str:
     place = difference.place
     if not (cells.has_rows and place and isinstance(place[0], int)):
         return _spelled(place) or "it"
-    row = f"{'line' if cells.form == 'text' else 'row'} {place[0] + 1}"
-    return f"{_spelled(place[1:])} in {row}" if place[1:] else row
+    if cells.form == "text":
+        return f"line {cells.line_numbers[place[0]] if place[0] < len(cells.line_numbers) else place[0] + 1}"
+    return f"{_spelled(place[1:])} in row {place[0] + 1}" if place[1:] else f"row {place[0] + 1}"
 
 
 def _spelled(place: Place) -> str:
@@ -182,12 +163,8 @@ def _spelled(place: Place) -> str:
     return clipped(redact_text("".join(parts).removeprefix(".")), 80)
 
 
-def _is_number(value: object) -> bool:
-    return type(value) in (int, float)
-
-
 def _shown(value: object) -> str:
     """Reports are published, and a program's output may hold a token. So only numbers are quoted."""
-    if value is _ABSENT:
+    if value is ABSENT:
         return "nothing"
-    return "some text" if isinstance(value, str) else clipped(json.dumps(value), 40)
+    return "some text" if isinstance(value, str | bytes) else clipped(json.dumps(value), 40)

@@ -16,6 +16,7 @@ from syncbench._errors import UsageError
 
 _SKETCH_ERROR = 1e-14
 """Of a tensor's size. torch and NumPy add in different orders."""
+_MOST_CANDIDATES = 500
 
 
 def read_kept(folder: Path) -> list[TensorRecord]:
@@ -24,7 +25,7 @@ def read_kept(folder: Path) -> list[TensorRecord]:
         raise UsageError(f"{folder}: the program could not write there; set TMPDIR to a folder with room")
     decoder = msgspec.json.Decoder(TensorRecord)
     live = [one for path in sorted(folder.glob("*.jsonl")) for one in decoder.decode_lines(path.read_bytes())]
-    still = [kept for kept in live if kept.role != "trained" and not has_moved(kept)]
+    still = [kept for kept in live if kept.role not in ("trained", "returned") and not has_moved(kept)]
     trace_snapshots(still, [kept for kept in live if has_moved(kept)])
     return live
 
@@ -96,8 +97,6 @@ class Gap:
     @property
     def epsilon(self) -> float:
         """0 if the type does not round."""
-        if "number" in (self.before.role, self.after.role):
-            return max(EPSILON["float32"], *(EPSILON.get(side.dtype, 0.0) for side in (self.old, self.new)))
         return max(EPSILON.get(side.dtype, 0.0) for side in (self.old, self.new))
 
     @property
@@ -111,6 +110,14 @@ class Gap:
     @functools.cached_property
     def distance(self) -> float:
         return self.between(self.old.sketch, self.new.sketch)
+
+    @property
+    def worst_element(self) -> float:
+        """The largest difference in a number of the sketch, as a share of that number plus a typical one."""
+        old, new = numbers(self.old.sketch), numbers(self.new.sketch)
+        if len(old) != len(new) or not old.any():
+            return 0.0  # the distance tells
+        return float(np.max(abs(new - old) / (abs(old) + np.median(abs(old[old != 0])))))
 
     @functools.cached_property
     def moved(self) -> float:
@@ -151,8 +158,6 @@ class Pairing:
     lost: list[TensorRecord]
     added: list[TensorRecord]
     unread: list[TensorRecord]
-    plain_numbers: list[Gap]
-    """A checkpoint's settings and times are no results. A number counts where a fix made it a tensor."""
 
 
 _Read = tuple[TensorRecord, Summary]
@@ -174,7 +179,7 @@ def paired(before: Sequence[TensorRecord], after: Sequence[TensorRecord]) -> Pai
         for kept, summary in old:
             others = candidates[key(kept, summary)] if wanted(kept) else []
             if others:
-                apart = [_apart((kept, summary), other) for other in others]
+                apart = [_apart((kept, summary), other) for other in others[:_MOST_CANDIDATES]]
                 other = others.pop(apart.index(min(apart)))
                 gaps.append(Gap(kept, other[0], summary, other[1]))
                 used.update((id(kept), id(other[0])))
@@ -184,17 +189,15 @@ def paired(before: Sequence[TensorRecord], after: Sequence[TensorRecord]) -> Pai
     used: set[int] = set()
     pair_by(lambda kept, summary: (kept.name, summary.digest), lambda _: True)
     pair_by(lambda kept, _: kept.name, lambda _: True)
-    old, new = ([one for one in side if one[0].role != "number"] for side in (old, new))
     pair_by(lambda _, summary: (summary.shape, summary.digest), lambda _: True)
     # Two constants that merely share a shape have nothing to do with each other.
     pair_by(lambda kept, summary: (summary.shape, _is_result(kept)), _is_result)
-    plain = [gap for gap in gaps if gap.before.role == gap.after.role == "number"]
-    gaps = [gap for gap in gaps if not gap.before.role == gap.after.role == "number"]
-    return Pairing(gaps, [kept for kept, _ in old], [kept for kept, _ in new], unread, plain)
+    pair_by(lambda _, summary: (summary.shape, summary.dtype), lambda kept: kept.role == "held")
+    return Pairing(gaps, [kept for kept, _ in old], [kept for kept, _ in new], unread)
 
 
 def _is_result(kept: TensorRecord) -> bool:
-    return kept.role in ("trained", "saved") or has_moved(kept)
+    return kept.role in ("trained", "returned", "saved") or (has_moved(kept) and kept.role != "held")
 
 
 def _apart(one: _Read, other: _Read) -> float:

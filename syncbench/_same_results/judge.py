@@ -1,113 +1,93 @@
 """Whether a change left a program's results alone."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
 
 from syncbench._record.result import AGREEING, Check, Outcome, Run, worst_check
-from syncbench._same_results.checkpoints import under_names_of
-from syncbench._same_results.file_checks import file_check
-from syncbench._same_results.gaps import paired
-from syncbench._same_results.rounding import Rounding
-from syncbench._same_results.tensor_checks import TensorCheck, not_checked
-from syncbench._same_results.trial import Conditions, RepeatInterrupted, Trial
-
-PARAMETERS = "parameters"
-SAVED_TENSORS = "saved tensors"
+from syncbench._same_results.comparison import ALL_SKIPPED, PARAMETERS, Comparison, skipped_all
+from syncbench._same_results.tensor_checks import not_checked
+from syncbench._same_results.trial import AS_IT_IS, Conditions, RepeatInterrupted, Trial
 
 _NO_VALUES = "--shapes-only computes no values"
-_ALL_SKIPPED = "nothing moved, since GradScaler skipped every update"
-_REMEDIES = {
-    "sim": "seed the program to compare this",
-    "cuda": "seed the program and call torch.use_deterministic_algorithms(True), or use --backend sim",
-}
+_WIDE = Conditions(is_wide=True)
 
 
 class Judge:
-    """Holds runs to `before`. `again` runs that once more, and is called only if something differs."""
+    """The verdict on whether runs gave out the same as `before`. One serves any number of them.
+
+    Where something differs it has `before` repeated, once, to learn what is noise. Where 16-bit runs differ
+    by what may be rounding, it has both repeated in fp32. So it must not outlive the trials' workspace.
+    Ctrl-C during such a run raises `RepeatInterrupted`.
+    """
 
     def __init__(
-        self, before: Trial, again: Callable[[], Trial] | None = None, tolerance: float | None = None
+        self, before: Trial, *, tolerance: float | None = None, conditions: Conditions = AS_IT_IS
     ) -> None:
         self._before = before
-        self._run_again = again
         self._tolerance = tolerance
-        self._remedy = _REMEDIES.get(before.run.source, _REMEDIES["sim"])
+        self._conditions = conditions
+
+    def checks(self, after: Trial) -> list[Check]:
+        if self._before.run.shapes_only or after.run.shapes_only:
+            return [not_checked(name, _NO_VALUES) for name in (PARAMETERS, *self._before.required)]
+        comparison = Comparison(self._before, after, lambda: self._second, self._tolerance)
+        checks = comparison.checks()
+        if not comparison.rests_on_16_bits or overall(checks) in ("changed", "not deterministic"):
+            return checks
+        wide_judge = None if self._conditions.is_wide else self._wide_judge
+        wide_after = wide_judge and _repeated(after, _WIDE)
+        wide = (
+            {check.name: check for check in wide_judge.checks(wide_after)}
+            if wide_judge and wide_after
+            else {}
+        )
+        return [_in_the_light_of(check, wide.get(check.name)) for check in checks]
 
     @functools.cached_property
     def _second(self) -> Trial | None:
-        second = self._run_again() if self._run_again else None
-        if not self._run_again and self._before.repeat:
-            second = self._before.repeat(Conditions(skews_clock=True))
-            if second.is_interrupted:
-                raise RepeatInterrupted(second.run)
-        return None if second is None or second.run.partial else second
+        skewed = _repeated(self._before, replace(self._conditions, skews_clock=True))
+        if skewed and skewed.run.steps == self._before.run.steps:
+            return skewed
+        return _repeated(self._before, self._conditions)  # it has a timeout or a time budget
 
-    def checks(self, after: Trial) -> list[Check]:
-        before = self._before
-        if before.run.shapes_only or after.run.shapes_only:
-            return [not_checked(name, _NO_VALUES) for name in (PARAMETERS, *before.outputs)]
-        live = paired(before.live, after.live)
-        rounding = Rounding(
-            live.gaps, before.run.training.updates if before.run.training else 0, self._tolerance
-        )
-        parameters = TensorCheck(PARAMETERS, before.live, live, rounding)
-        checks = [parameters.verdict(lambda: self._second.live if self._second else None, self._remedy)]
-        if any(kept.role == "saved" for kept in (*before.saved, *after.saved)):
-            pairing = paired(before.saved, under_names_of(before.saved, after.saved))
-            checks.append(
-                TensorCheck(SAVED_TENSORS, before.saved, pairing, rounding).verdict(
-                    lambda: under_names_of(before.saved, self._second.saved) if self._second else None,
-                    self._remedy,
-                )
-            )
-        if not rounding.has_evidence or _skipped_all(before.run):
-            checks = self._for_want_of_training(checks, rounding)
-        return checks + [self._file_check(name, after, rounding) for name in before.outputs]
+    @functools.cached_property
+    def _wide_judge(self) -> "Judge | None":
+        before = _repeated(self._before, _WIDE)
+        return Judge(before, conditions=_WIDE) if before else None
 
-    def _for_want_of_training(self, checks: list[Check], rounding: Rounding) -> list[Check]:
-        """Weights that nothing moved are equal whatever the change did. Saved outputs still count."""
-        loop = self._before.run.training
-        if not loop:
-            reason = "the program trains nothing"
-            reason += "" if self._before.outputs else ", so name a file of its outputs with --same"
-        elif any(any(gap.old.not_finite) for gap in rounding.trained):
-            reason = "training ended in NaN or infinity"
-        elif not rounding.trained:
-            reason = "no trained parameters could be read"
-        elif _skipped_all(self._before.run):
-            reason = _ALL_SKIPPED
-        else:
-            reason = "nothing moved in training"
-        first, *saved = checks
-        if first.outcome in (*AGREEING, "not checked"):
-            first = not_checked(PARAMETERS, reason, inconclusive=bool(loop))
-        weights = {kept.end.digest for kept in self._before.live if kept.end}
-        has_outputs = any(
-            k.role == "saved" and k.end and k.end.digest not in weights for k in self._before.saved
-        )
-        if saved and saved[0].outcome in AGREEING and (loop or not has_outputs):
-            saved = [not_checked(SAVED_TENSORS, reason, inconclusive=False)]
-        return [first, *saved]
 
-    def _file_check(self, name: str, after: Trial, rounding: Rounding) -> Check:
-        return file_check(
-            name,
-            self._before.outputs[name],
-            after.outputs[name],
-            lambda: self._second.outputs[name] if self._second else None,
-            tolerance=rounding.of_outputs if self._tolerance is None else self._tolerance,
-            remedy=self._remedy,
-        )
+def _repeated(trial: Trial, conditions: Conditions) -> Trial | None:
+    """None if it failed."""
+    again = trial.repeat(conditions) if trial.repeat else None
+    if again and again.is_interrupted:
+        raise RepeatInterrupted(again.run)
+    return None if again is None or again.run.partial else again
+
+
+def _in_the_light_of(narrow: Check, wide: Check | None) -> Check:
+    """fp32 hides overflow and underflow, so it never overturns what 16 bits found."""
+    if narrow.outcome not in ("equal up to rounding", "not checked"):
+        return narrow
+    if wide and wide.outcome in ("changed", "differ"):
+        return msgspec.structs.replace(wide, detail=f"with both sides in fp32, {wide.detail}")
+    if wide and wide.outcome in AGREEING:
+        return msgspec.structs.replace(narrow, detail=f"{narrow.detail}. The sides agree in fp32")
+    if narrow.outcome == "not checked":
+        return narrow
+    reason = "16 bits cannot tell rounding from a change, and fp32 " + (
+        "cannot either" if wide else "did not run"
+    )
+    detail = f"{narrow.detail}. {f'In fp32, {wide.detail}' if wide else 'To accept that, use --tolerance'}"
+    return msgspec.structs.replace(not_checked(narrow.name, reason), detail=detail)
 
 
 def overall(checks: Sequence[Check]) -> Outcome:
     """What the checks of one comparison come to."""
     worst = worst_check(checks)
     return worst.outcome if worst else "not checked"
-
-
-def _skipped_all(run: Run) -> bool:
-    return run.training is not None and run.training.skipped_updates == run.training.updates > 0
 
 
 def saved_parameters_check(before: Run, after: Run) -> Check | None:
@@ -124,8 +104,8 @@ def saved_parameters_check(before: Run, after: Run) -> Check | None:
     elif digests[0] != digests[1]:
         outcome = "differ"
         detail = f"{what} differ; compare two revisions to tell a change from rounding or an unseeded program"
-    elif _skipped_all(before):
-        return not_checked(PARAMETERS, _ALL_SKIPPED)
+    elif skipped_all(before):
+        return not_checked(PARAMETERS, ALL_SKIPPED)
     else:
         outcome, detail = "same", f"{what} are equal, bit for bit"
     return Check(name=PARAMETERS, passed=True, outcome=outcome, detail=detail)

@@ -1,20 +1,23 @@
 """Collecting all that one run gives out."""
 
+import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from syncbench._capture.tensors.summaries import FOLDER_VARIABLE
-from syncbench._same_results.checkpoints import read_checkpoints
-from syncbench._same_results.gaps import read_kept
-from syncbench._same_results.printed import tee
-from syncbench._same_results.trial import Conditions, Trial
-from syncbench._sandbox.same_files import read_output
+from syncbench._capture.tensors.summaries import FOLDER_VARIABLE, SKEW_VARIABLE, WIDE_VARIABLE
+from syncbench._same_results.file_names import matching
+from syncbench._same_results.gaps import read_kept, trace_snapshots
+from syncbench._same_results.printed import left_on_screen, tee
+from syncbench._same_results.trial import Conditions, File, Trial
+from syncbench._same_results.written_files import read_files
 from syncbench._secrets import redact_source
 
+_STREAMS = {1: "stdout", 2: "stderr"}
 _REDIRECT = """
 import os, sys
 for stream in (1, 2):
@@ -39,11 +42,18 @@ class Recording:
     ) -> None:
         """Fill in `trial`, once its run has ended. `written` has every file that the run wrote, by name."""
         self._copying.close()
-        for name in (redact_source(str(path)) for path in same):
-            trial.outputs[name] = read_output(written[name], name, max_bytes) if name in written else None
-        if self.environment[FOLDER_VARIABLE] and not trial.run.partial:
-            trial.live = read_kept(self.folder)
-            trial.saved = read_checkpoints(written, trial.live)
+        trial.required = {redact_source(str(pattern)): matching(str(pattern), written) for pattern in same}
+        if trial.run.partial or not self.environment[FOLDER_VARIABLE]:
+            return
+        trial.live = read_kept(self.folder)
+        trial.is_parallel = len(list(self.folder.glob("*.jsonl"))) > 1
+        trial.pids = {int(path.stem) for path in self.folder.glob("*.pid")}
+        for name in _STREAMS.values():
+            trial.printed[name] = File.of_text(name, left_on_screen((self.folder / name).read_bytes()))
+        trial.files = read_files(
+            written, {name for names in trial.required.values() for name in names}, max_bytes
+        )
+        trace_snapshots([kept for file in trial.files.values() for kept in file.tensors], trial.live)
 
 
 @contextmanager
@@ -51,7 +61,21 @@ def recording(
     scratch: Path, conditions: Conditions, *, keep_values: bool, quiet: bool
 ) -> Iterator[Recording]:
     """Around one run. With `quiet`, the user does not see what it prints."""
-    with tempfile.TemporaryDirectory(dir=scratch) as name, ExitStack() as copying:
-        out, err = (copying.enter_context(tee(Path(name, f"fd{fd}"), None if quiet else fd)) for fd in (1, 2))
-        launcher = [sys.executable, "-I", "-S", "-c", _REDIRECT, str(out), str(err)]
-        yield Recording(Path(name), {FOLDER_VARIABLE: name if keep_values else ""}, launcher, copying)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, ExitStack() as copying:
+        pipes = [tee(Path(folder, name), None if quiet else stream) for stream, name in _STREAMS.items()]
+        launcher = [
+            sys.executable,
+            "-I",
+            "-S",
+            "-c",
+            _REDIRECT,
+            *(str(copying.enter_context(p)) for p in pipes),
+        ]
+        environment = {
+            "SYNCBENCH_COMPARING": folder,  # has each process seeded, and leave its id there
+            "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "0",
+            FOLDER_VARIABLE: folder if keep_values else "",
+            SKEW_VARIABLE: str(time.time()) if conditions.skews_clock else "",
+            WIDE_VARIABLE: "1" if conditions.is_wide else "",
+        }
+        yield Recording(Path(folder), environment, launcher, copying)

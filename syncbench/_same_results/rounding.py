@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from syncbench._capture.tensors.summaries import EPSILON
+from syncbench._capture.tensors.summaries import EPSILON, NARROW
 from syncbench._same_results.gaps import Gap, has_moved, length, numbers, pooled, share
 
 TOLERANCE = 1e-4
@@ -15,9 +15,13 @@ TOLERANCE = 1e-4
 FLOAT32_ROUNDING = 1.3e-6
 """torch.testing's relative tolerance. A sum that moves from Python to the device is rounded this way."""
 
+_REORDERED = 1e-5
+"""Of a tensor's size, when the same weights are applied in another order of operations."""
 _ONSET = 1e-5
-_GROWN = {"float32": 1e-3, "float16": 3e-2, "bfloat16": 6e-2}
+_GROWN = 1e-3
 """For the whole model, if the first updates show that the difference began as rounding."""
+_GROWN_IN_16_BITS = 6e-2
+"""Faults that only 16 bits have could hide in more. All others show when the sides run again in fp32."""
 _CHAOS = 0.3
 """Training amplifies any difference, in the end to about this. A real change can hide in it."""
 _UPDATES_FOR_FLOAT32_CHAOS = 50
@@ -47,20 +51,41 @@ class Rounding:
 
     @functools.cached_property
     def precision(self) -> str:
-        return max((gap.before.precision for gap in self.trained), key=EPSILON.__getitem__, default="float32")
+        computing = (gap for gap in self.live if gap.before.role in ("trained", "returned", "held"))
+        return max((gap.before.precision for gap in computing), key=EPSILON.__getitem__, default="float32")
+
+    @property
+    def is_narrow(self) -> bool:
+        """It computes in 16 bits, where these bounds let real faults through. Only fp32 can tell."""
+        return self.precision in NARROW and self.tolerance is None
 
     @property
     def is_past_telling(self) -> bool:
         """The difference began as rounding, but has grown to the size of a real change."""
-        return self._may_have_grown and self.drift > _GROWN[self.precision]
+        return self._may_have_grown and self.drift > (_GROWN_IN_16_BITS if self.is_narrow else _GROWN)
 
-    @property
-    def of_outputs(self) -> float:
-        """The relative error that the rounding of the weights may bring into what is computed from them."""
-        if all(gap.is_equal for gap in self.trained):  # a long sum may still have moved to the device
-            return max(FLOAT32_ROUNDING, EPSILON["float32"] * math.sqrt(self.updates))
+    @functools.cached_property
+    def of_numbers(self) -> float:
+        """The relative error that rounding may bring into a number that the program logs."""
+        if self.tolerance is not None:
+            return self.tolerance
+        if all(gap.is_equal for gap in self.live if gap.before.role in ("trained", "returned")):
+            return max(FLOAT32_ROUNDING, EPSILON["float32"] * math.sqrt(self.updates))  # of a long sum
+        return self.of_tensors
+
+    @functools.cached_property
+    def of_tensors(self) -> float:
+        """The same, for a tensor that is computed from the weights."""
+        least = max(_REORDERED, 4 * EPSILON[self.precision])
+        if all(gap.is_equal for gap in self.trained):
+            return least
         grown = self.drift if self._may_have_grown else 0.0
-        return max(TOLERANCE, EPSILON[self.precision], _WORST_TENSOR * grown)
+        # BatchNorm's running mean lags behind a noisy bias, which then shows in evaluation.
+        buffers = [gap for gap in self.live if gap.before.role == "buffer" and not gap.mismatch]
+        lag = max(
+            (share(gap.distance - self._excess(gap), math.sqrt(gap.elements)) for gap in buffers), default=0
+        )
+        return max(least, TOLERANCE, _WORST_TENSOR * max(grown, lag))
 
     def unexplained(self, gaps: Sequence[Gap]) -> list[Gap]:
         groups: defaultdict[tuple[str, str], list[Gap]] = defaultdict(list)
@@ -87,7 +112,17 @@ class Rounding:
             last_place_counts = apart <= _LAST_PLACE_OF_COPY
         last_place_counts |= self._may_have_grown and apart <= _CHAOS
         typical = share(moved, math.sqrt(sum(gap.elements for gap in moving)))
-        return [gap for gap in differing if self._excess(gap) > self._bound(gap, typical, last_place_counts)]
+        return [
+            gap
+            for gap in differing
+            if self._excess(gap) > self._bound(gap, typical, last_place_counts) or self._hides_a_change(gap)
+        ]
+
+    def _hides_a_change(self, gap: Gap) -> bool:
+        """A few large elements must not excuse a change to a small one."""
+        return gap.before.start is None and gap.worst_element > _WORST_TENSOR * max(
+            self.of_tensors, gap.epsilon
+        )
 
     def _bound(self, gap: Gap, typical: float, last_place_counts: bool) -> float:
         """`typical` is how far an element of its model moved."""
@@ -95,12 +130,12 @@ class Rounding:
             return 0.0
         last_place = gap.epsilon * gap.size
         if gap.before.start is None:  # no weight, but something computed from them
-            return max(self.of_outputs * gap.size, last_place)
+            return max(self.of_tensors * gap.size, last_place)
         if not (gap.moved or gap.moved_after):
             return 2 * last_place
         bound = TOLERANCE * gap.moved + last_place_counts * last_place * math.sqrt(max(self.updates, 1))
         if self._may_have_grown:  # a small tensor can end where it began, by chance
-            floor = 0.0 if gap.before.role == "buffer" else typical * math.sqrt(gap.elements)
+            floor = 0.0 if gap.before.role in ("buffer", "attribute") else typical * math.sqrt(gap.elements)
             bound += _WORST_TENSOR * self.drift * max(gap.moved, floor)
         return bound
 
@@ -118,7 +153,7 @@ class Rounding:
     @functools.cached_property
     def _may_have_grown(self) -> bool:
         is_steady = self.precision == "float32" and self.updates < _UPDATES_FOR_FLOAT32_CHAOS
-        is_small = self.drift <= (_GROWN["float32"] if is_steady else _CHAOS)
+        is_small = self.drift <= (_GROWN if is_steady else _CHAOS)
         return self.tolerance is None and is_small and self._went_as_far and self._began_as_rounding
 
     @property
@@ -143,7 +178,7 @@ class Rounding:
                 # Adam's first steps are little more than the gradient's signs, so they exaggerate this.
                 return error <= 4 * EPSILON[self.precision]
             if error and not apart:  # the same weights gave another gradient, so the model rounds otherwise
-                allowed = _GROWN["float32"]
+                allowed = _GROWN
             apart = pooled(gap.between(old.result, new.result) for gap, old, new in sides)
             moved = pooled(gap.between(gap.before.start, old.result) for gap, old, _ in sides)
             if apart > allowed * moved + last_place:
@@ -171,8 +206,3 @@ def drift_of(gaps: Sequence[Gap]) -> float:
 def _kin(gap: Gap) -> tuple[int, ...]:
     """Noise in any vector may reach any other."""
     return gap.old.shape if len(gap.old.shape) > 1 else ()
-
-
-def spread_factor(values: int) -> float:
-    """How many times the spread of two runs a third must be off. A few values agree closely by chance."""
-    return max(5.0, float(1e4 ** (1 / max(values, 1))))

@@ -1,14 +1,16 @@
-"""Verdicts on tensors: those that a program holds at its end, and those that it saved."""
+"""Verdicts on tensors, whether a program held, returned or saved them."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from msgspec.structs import replace
+import msgspec
 
 from syncbench._capture.tensors.summaries import EPSILON, TensorRecord
 from syncbench._record.result import Check, Outcome
-from syncbench._same_results.gaps import Gap, Pairing, has_moved, paired, share
-from syncbench._same_results.rounding import Rounding, drift_of, spread_factor
+from syncbench._same_results.gaps import Gap, Pairing, has_moved, length, numbers, paired, share
+from syncbench._same_results.noise import follows_the_clock, spread_factor
+from syncbench._same_results.rounding import Rounding, drift_of
 from syncbench._secrets import redact_text
 from syncbench._text.units import clipped, counted, listed
 
@@ -23,6 +25,8 @@ def not_checked(name: str, reason: str, *, inconclusive: bool = True) -> Check:
 
 @dataclass(frozen=True)
 class TensorCheck:
+    """One check of a comparison, on the tensors of one kind. It is made for a single verdict."""
+
     name: str
     before: Sequence[TensorRecord]
     pairing: Pairing
@@ -31,18 +35,20 @@ class TensorCheck:
     def verdict(self, again: Callable[[], Sequence[TensorRecord] | None], remedy: str) -> Check:
         """`again` gives the tensors of a second run of "before". `remedy` is for a program that varies."""
         beyond = self.rounding.unexplained(self.pairing.gaps)
-        lost = [kept for kept in self.pairing.lost if _is_missed(kept)]
+        lost = [kept for kept in self.pairing.lost if self._is_missed(kept)]
         if not (beyond or lost):
             return self._agreement()
         if (second := again()) is None:
-            return self._check("changed", f"{_sizes(beyond, lost)}; no second run tells whether it repeats")
+            return self._difference(beyond, lost, "no second run tells whether it repeats")
         spread = paired(self.before, second)
+        twins = {id(gap.before): gap for gap in spread.gaps}
+        if times := [gap for gap in beyond if _holds_times(gap, twins.get(id(gap.before)))]:
+            rest = replace(self.pairing, gaps=[gap for gap in self.pairing.gaps if gap not in times])
+            check = replace(self, pairing=rest).verdict(again, remedy)
+            left_out = f"Left out, since they follow the clock: {_names([gap.before for gap in times])}"
+            return msgspec.structs.replace(check, detail=f"{check.detail}. {left_out}")
         unsteady = {id(kept) for kept in spread.lost}
-        outliers = [
-            gap
-            for gap in _beyond_spread(beyond, spread.gaps + spread.plain_numbers)
-            if id(gap.before) not in unsteady
-        ]
+        outliers = list(_beyond_spread(beyond, spread.gaps))
         missed = [kept for kept in lost if id(kept) not in unsteady]
         varying = [gap for gap in spread.gaps if not gap.is_equal]
         if not (outliers or missed):
@@ -50,11 +56,56 @@ class TensorCheck:
             detail = f"{_sizes(beyond, lost)}; two runs of before differ about as much{also}: {remedy}"
             return self._check("not deterministic", detail)
         rerun = "two runs of before differ far less" if varying else "two runs of before agree"
-        return self._check("changed", f"{_sizes(outliers, missed)}; {rerun}")
+        return self._difference(outliers, missed, rerun)
+
+    def _difference(self, gaps: list[Gap], lost: list[TensorRecord], rerun: str) -> Check:
+        certain = [gap for gap in gaps if not self._may_be_meant(gap)]
+        gone = [kept for kept in lost if kept.role not in ("attribute", "returned", "held")]
+        if certain or gone:
+            return self._check("changed", f"{_sizes(certain, gone)}; {rerun}")
+        place = _name(gaps[0].before if gaps else lost[0])
+        return self._check("differ", f"{_sizes(gaps, lost)}; {rerun}", place)
+
+    def _may_be_meant(self, gap: Gap) -> bool:
+        """A fair fix may evaluate less often, or keep something else in a variable along the way."""
+        if gap.before.role == "held":
+            is_another = gap.before.name != gap.after.name or gap.old.shape != gap.new.shape
+            return (
+                is_another
+                or bool(self.rounding.updates)
+                or bool(gap.old.dtype in EPSILON) != bool(gap.new.dtype in EPSILON)
+            )
+        return gap.before.calls != gap.after.calls
+
+    def _is_missed(self, kept: TensorRecord) -> bool:
+        """Whether it counts that one side lacks it. A fix may well drop a constant or a variable, or count on
+        the host instead."""
+        if kept.role == "held":
+            return _collection_of(kept) in self._collections
+        is_counter = kept.end is not None and (kept.end.dtype not in EPSILON or len(kept.end.sketch) == 8)
+        if kept.role == "copy" or (kept.role in ("buffer", "attribute") and is_counter):
+            return False
+        return kept.role in ("saved", "returned") or _has_evolved(kept)
+
+    def _is_extra(self, kept: TensorRecord) -> bool:
+        if kept.role == "returned":  # more calls, and not merely a tensor in place of a number
+            return any(old.group == kept.group and old.calls != kept.calls for old in self.before)
+        return kept.role in ("saved", "held") and self._is_missed(kept)
+
+    @functools.cached_property
+    def _collections(self) -> set[str]:
+        """The lists and dicts of tensors that both sides hold."""
+        return {
+            name
+            for gap in self.pairing.gaps
+            if (name := _collection_of(gap.before)) == _collection_of(gap.after)
+        } - {""}
 
     def _agreement(self) -> Check:
         gaps, rounding = self.pairing.gaps, self.rounding
         differing = [gap for gap in gaps if not gap.is_equal]
+        if extra := [kept for kept in self.pairing.added if self._is_extra(kept)]:
+            return self._check("differ", "the rest agrees", f"only after has {_name(extra[0])}")
         if differing and rounding.is_past_telling:
             detail = (
                 f"the difference began as rounding, and grew to {rounding.drift:.1e} of how far training "
@@ -63,11 +114,12 @@ class TensorCheck:
             )
             return self._not_checked("rounding has grown as large as a real change", detail)
         gone = [kept for kept in self.pairing.lost if kept.role == "copy" and _has_evolved(kept)]
-        hidden = [kept for kept in self.pairing.unread if kept.role in ("trained", "saved")]
-        if gone or hidden or not gaps:
+        if gone or self.pairing.unread:
             agree = f"{counted(len(gaps), 'tensor')} could be compared, and none changed"
-            reason = "after has no counterpart to a copy of the weights" if gone else "some cannot be read"
-            return self._not_checked(reason, agree if gaps else "no tensor could be compared")
+            what = "after has no counterpart to" if gone else "cannot read"
+            return self._not_checked(f"{what} {_name((gone or self.pairing.unread)[0])}", agree)
+        if not gaps:
+            return not_checked(self.name, "no tensor could be compared", inconclusive=False)
         if not differing:
             return self._check("same", f"{counted(len(gaps), 'tensor')}, equal bit for bit")
         detail = f"{len(differing)} of {counted(len(gaps), 'tensor')} differ"
@@ -81,16 +133,18 @@ class TensorCheck:
             )
         return self._check("equal up to rounding", detail)
 
-    def _check(self, outcome: Outcome, detail: str) -> Check:
+    def _check(self, outcome: Outcome, detail: str, reason: str = "") -> Check:
         detail = ". ".join([detail, *self._left_out()])
-        return Check(name=self.name, passed=outcome != "changed", outcome=outcome, detail=detail)
+        return Check(
+            name=self.name, passed=outcome != "changed", outcome=outcome, detail=detail, reason=reason
+        )
 
     def _not_checked(self, reason: str, detail: str) -> Check:
-        return replace(self._check("not checked", detail), reason=reason, inconclusive=True)
+        return msgspec.structs.replace(self._check("not checked", detail, reason), inconclusive=True)
 
     def _left_out(self) -> Iterator[str]:
         pairing = self.pairing
-        if lost := [kept for kept in pairing.lost if not _is_missed(kept)]:
+        if lost := [kept for kept in pairing.lost if not self._is_missed(kept)]:
             yield f"Only before has {_names(lost)}"
         if pairing.added:
             yield f"Only after has {_names(pairing.added)}"
@@ -98,12 +152,14 @@ class TensorCheck:
             yield f"Could not be read: {_names(pairing.unread)}"
 
 
-def _is_missed(kept: TensorRecord) -> bool:
-    """Whether to lose it is a change. A fix may well drop a constant, or count on the host instead."""
-    is_counter = kept.end is not None and (kept.end.dtype not in EPSILON or len(kept.end.sketch) == 8)
-    if kept.role == "copy" or (kept.role == "buffer" and is_counter):
+def _collection_of(kept: TensorRecord) -> str:
+    return kept.name.rpartition("[")[0] if kept.name.endswith("]") else ""
+
+
+def _holds_times(gap: Gap, twin: Gap | None) -> bool:
+    if twin is None or twin.mismatch or gap.mismatch or gap.before.role in ("trained", "returned"):
         return False
-    return kept.role == "saved" or _has_evolved(kept)
+    return follows_the_clock(twin.size, length(numbers(twin.new.sketch)), twin.distance, gap.distance)
 
 
 def _has_evolved(kept: TensorRecord) -> bool:

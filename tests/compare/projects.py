@@ -72,7 +72,8 @@ def compare(before="HEAD", after=".", *command, same=("seen.json",), **options):
 
     def collect_and_keep(recording, trial, *arguments):
         collect(recording, trial, *arguments)
-        seen.extend(trial.outputs.values())
+        for names in trial.required.values():
+            seen.append(trial.files[names[0]].content if names and trial.files else None)
 
     with patched(Recording, "collect", collect_and_keep):
         result = compare_revisions(

@@ -88,7 +88,7 @@ def test_an_unknown_revision(changed, name):
 def test_mistakes_are_found_before_anything_runs(changed, tmp_path, monkeypatch):
     with pytest.raises(UsageError, match="pythonn: command not found"):
         compare("HEAD", ".", "pythonn", "run.py")
-    with pytest.raises(UsageError, match="lib: --same needs a JSON, CSV or text file"):
+    with pytest.raises(UsageError, match="lib: --same needs a file"):
         compare(same=["lib"])
     with pytest.raises(UsageError, match="to compare files, leave out the command"):
         compare("run.py", ".")
@@ -134,7 +134,7 @@ def test_no_side_sees_anothers_output(changed, tmp_path):
     """
     changed.write({"run.py": script, "logs/history": ""})
     checks = compare(same=["seen.json", outside]).runs[1].checks
-    assert [(check.outcome, check.detail) for check in checks[1:]] == [
+    assert [(check.outcome, check.detail) for check in checks[1:3]] == [
         ("same", "the JSON is equal (2 values)"),
         ("same", "the text is equal (1 line)"),
     ]
@@ -157,7 +157,7 @@ def test_edits_reach_the_run_alone(changed, capfd):
         assert capfd.readouterr() == ("", "")
         plain = space.run("before")
         assert overall(Judge(plain).checks(edited)) == "changed"
-    assert (edited.outputs, plain.outputs) == ({"seen.json": b"1"}, {"seen.json": b'"new"'})
+    assert [trial.files["seen.json"].content for trial in (edited, plain)] == [b"1", b'"new"']
     assert changed.snapshot() == untouched
 
 
@@ -176,7 +176,9 @@ def test_whatever_format_git_gives_new_repositories(tmp_path, monkeypatch, scrat
 
 
 def test_a_program_that_is_random_is_not_deterministic(changed):
-    changed.write({"run.py": "import lib.core, random; print(random.random(), file=open('seen.json', 'w'))"})
+    changed.write(
+        {"run.py": "import lib.core, os; print(hash(os.urandom(9)) % 9999, file=open('seen.json', 'w'))"}
+    )
     check = compare().runs[1].checks[1]
     assert (check.passed, check.outcome) == (True, "not deterministic")
 

@@ -3,16 +3,20 @@
 import argparse
 import os
 import pickle
+import struct
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from syncbench._capture.tensors.reading import summary_of
-from syncbench._same_results.checkpoints import read_checkpoints
+from syncbench._record.result import Run
+from syncbench._render.view.checks import clause
 from syncbench._same_results.gaps import numbers
 from syncbench._same_results.judge import overall
+from syncbench._same_results.written_files import read_files
 from tests.compare.trials import verdicts
 
 
@@ -31,7 +35,7 @@ def tensors():
 
 
 def assert_read_as(path, expected):
-    read = {kept.name: kept.end for kept in read_checkpoints({"f": path}, []) if kept.role == "saved"}
+    read = {kept.name: kept.end for kept in read_files({"f": path})["f"].tensors}
     assert read.keys() == {f"f: {name}" for name in expected}
     for name, tensor in expected.items():
         ours, torchs = read[f"f: {name}"], summary_of(tensor)
@@ -42,6 +46,58 @@ def assert_read_as(path, expected):
 def test_torch_save(tmp_path):
     torch.save(tensors(), tmp_path / "any name")
     assert_read_as(tmp_path / "any name", tensors())
+
+
+def test_the_old_format_and_plain_pickles(tmp_path):
+    typed = {name: tensor for name, tensor in tensors().items() if tensor.dtype != torch.uint16}
+    torch.save(typed, tmp_path / "old", _use_new_zipfile_serialization=False)
+    assert_read_as(tmp_path / "old", typed)
+    (tmp_path / "plain").write_bytes(pickle.dumps(typed))
+    assert_read_as(tmp_path / "plain", typed)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda arrays, file: np.savez(file, **arrays),
+        lambda arrays, file: np.savez_compressed(file, **arrays),
+        torch.save,
+        pickle.dump,
+        lambda arrays, file: pickle.dump(arrays, file, protocol=5),
+    ],
+)
+def test_numpy_arrays(tmp_path, save):
+    expected = {name: tensor for name, tensor in tensors().items() if tensor.dtype != torch.bfloat16}
+    expected["by columns"] = expected["large"].T
+    with open(tmp_path / "f", "wb") as file:
+        save({name: tensor.numpy() for name, tensor in expected.items()}, file)
+    assert_read_as(tmp_path / "f", expected)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint(tmp_path):
+    from torch.distributed import checkpoint
+
+    expected = {"large": tensors()["large"], "ramp": torch.arange(3)}
+    checkpoint.save({**expected, "step": 7}, checkpoint_id=tmp_path, no_dist=True)
+    [shard] = tmp_path.glob("*.distcp")
+    assert_read_as(shard, expected)
+    assert read_files({"f": shard})["f"].cells.values == {("step",): 7}
+
+
+def test_tensorboard_events_are_read_without_their_times(tmp_path):
+    def field(number, content):
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    scalar = field(1, field(1, b"loss") + b"\x15" + struct.pack("<f", 0.5))
+    events = [field(3, b"brain.Event:2"), b"\x10\x81\x01" + field(5, scalar)]
+    records = (b"\x09" + struct.pack("<d", 1.8e9) + event for event in events)
+    (tmp_path / "f").write_bytes(b"".join(struct.pack("<QI", len(r), 0) + r + bytes(4) for r in records))
+    values = read_files({"f": tmp_path / "f"})["f"].cells.values
+    assert {place: value for place, value in values.items() if place[0] == "loss"} == {
+        ("loss", 0): 0.5,
+        ("loss", 0, "step"): 129,
+    }
 
 
 @pytest.mark.libraries
@@ -71,14 +127,66 @@ def test_whole_modules_and_foreign_objects_are_read_and_run_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_other_files_are_passed_over_and_damaged_ones_are_named(tmp_path):
-    torch.save(torch.ones(3), tmp_path / "old", _use_new_zipfile_serialization=False)
-    torch.save(torch.ones(3), tmp_path / "cut")
-    os.truncate(tmp_path / "cut", 500)
-    for name, content in {"empty": b"", "json": b'{"abcd":{}}', "pickle": pickle.dumps([1])}.items():
-        (tmp_path / name).write_bytes(content)
-    read = read_checkpoints({path.name: path for path in tmp_path.iterdir()}, [])
-    assert [(kept.name, kept.end) for kept in read] == [("cut", None), ("old", None)]
+def tagged(value):
+    tensor = torch.full((3,), value)
+    tensor.split = "validation"
+    return tensor
+
+
+def write(name, content):
+    Path(name).write_bytes(content)
+
+
+WRITERS = {
+    "tagged tensor": (lambda x: torch.save(tagged(x), "f"), "changed"),
+    "sparse tensor": (lambda x: torch.save((x * torch.eye(2)).to_sparse(), "f"), "changed"),
+    "array": (lambda x: np.save("f", np.full(3, x)), "changed"),
+    "array in a dict": (lambda x: np.save("f", {"a": np.full(3, x)}), "changed"),
+    "small beside large": (lambda x: np.save("f", np.array([1e7, x, 1, 1], "float32")), "changed"),
+    "labels": (lambda x: np.save("f", np.array([f"class {x}"])), "differ"),
+    "number": (lambda x: torch.save({"w": torch.ones(2), "best": np.float64(x)}, "f"), "differ"),
+    "attribute": (lambda x: torch.save(argparse.Namespace(best=x), "f"), "differ"),
+    "name": (lambda x: torch.save(torch.ones(2), f"accuracy {x}.pt"), "differ"),
+    "unknown format": (lambda x: write("f", b"\0" + str(x).encode()), "differ"),
+    "damaged archive": (lambda x: write("f", b"PK\3\4\0" + str(x).encode()), "differ"),
+    "one more file": (lambda x: [write(f"{n}.txt", b"a") for n in range(int(x))], "differ"),
+    "printed": (print, "differ"),
+}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_whatever_is_written_counts(kind):
+    writer, outcome = WRITERS[kind]
+
+    def program(x=1.0):
+        print("done")
+        writer(x)
+
+    assert overall(list(verdicts(program).values())) == "same"
+    assert overall(list(verdicts(program, x=2.0).values())) == outcome
+    if kind != "printed":
+        assert verdicts(program, same=["*"], x=2.0)["*"].outcome == "changed"
+
+
+def test_the_first_line_names_the_place_and_what_could_not_be_read():
+    def program(loss=0.5):
+        write("state.bin", b"\0" + os.urandom(16))
+        print("start\nloss", loss)
+
+    def first_line(**change):
+        run = Run(name="p", variant="after", source="sim", steps=0, sites=[], checks=[])
+        run.checks = list(verdicts(program, **change).values())
+        return "".join(getattr(part, "text", part) for part in clause([run]))
+
+    unread = "not checked (files): state.bin cannot be read"
+    assert first_line().endswith("state.bin cannot be read")
+    assert first_line(loss=0.6) == f"results differ (printed text): line 2 of stdout; {unread}"
+
+
+@pytest.mark.parametrize(("content", "detail"), [(None, "neither side wrote"), (b"", "empty")])
+def test_a_required_file_must_hold_something(content, detail):
+    check = verdicts(lambda: content is None or write("f", content), same=["f"])["f"]
+    assert (check.outcome, check.passed, detail in check.detail) == ("not checked", False, True)
 
 
 def train(name="last.pt", fused=None, order=1, stale=False, saves=True, on_host=True, scale=1):

@@ -12,7 +12,7 @@ from torch import nn
 
 from syncbench._capture.tensors.reading import summary_of
 from syncbench._same_results.gaps import distance
-from syncbench._same_results.judge import overall
+from syncbench._same_results.judge import Judge, overall
 from tests.compare.trials import trial, verdicts
 
 
@@ -75,14 +75,26 @@ PRECISIONS = [{}, {"autocast": torch.float16}, {"autocast": torch.bfloat16}, {"d
 @pytest.mark.parametrize("precision", PRECISIONS, ids=str)
 def test_rounding_is_told_from_a_change(kind, precision):
     before = {"kind": kind, **precision}
+    judge = Judge(trial(train, **before))
+
+    def parameters(**change):
+        return judge.checks(trial(train, **before | change))[0]
+
     # On some CPUs the fused kernel gives the very same bits.
-    assert verdict(train, before, **FUSED).outcome in ("same", "equal up to rounding")
-    for change in ({"rounds": True}, {"rounds": True, **FUSED}):
-        check = verdict(train, before, **change)
-        assert (check.outcome, check.passed) == ("equal up to rounding", True), check.detail
-    for change in ({"lr": 1.1e-3}, {"lr": 1.1e-3, **FUSED}, {"decay": 0, **FUSED}, {"skips": 4, **FUSED}):
-        check = verdict(train, before, **change)
+    assert parameters(**FUSED).outcome in ("same", "equal up to rounding")
+    check = parameters(rounds=True, **FUSED)
+    assert (check.outcome, check.passed) == ("equal up to rounding", True), check.detail
+    for change in ({"lr": 1.01e-3, "rounds": True}, {"decay": 0, **FUSED}, {"skips": 4, **FUSED}):
+        check = parameters(**change)
         assert (check.outcome, check.passed) == ("changed", False), (change, check.detail)
+
+
+def test_16_bits_prove_nothing_without_a_run_in_fp32():
+    before, after = (trial(train, autocast=torch.bfloat16, rounds=rounds) for rounds in (False, True))
+    after.repeat = None
+    check = Judge(before).checks(after)[0]
+    assert (check.outcome, check.inconclusive) == ("not checked", True)
+    assert Judge(before, tolerance=0.5).checks(after)[0].outcome == "equal up to rounding"
 
 
 @pytest.mark.parametrize("autocast", [None, torch.bfloat16])
@@ -337,7 +349,7 @@ def test_training_that_came_to_nothing_checks_nothing(lr, reason):
         torch.save(model.state_dict(), "last.pt")
 
     checks = list(verdicts(program).values())
-    assert [check.outcome for check in checks] == ["not checked"] * 2
+    assert [check.outcome for check in checks[:2]] == ["not checked"] * 2
     assert overall(checks) == "not checked"
     assert reason in checks[0].detail
 
@@ -354,17 +366,16 @@ def test_a_model_that_the_program_drops_is_let_go():
     assert sum(kept.role == "trained" for kept in trial(program).live) == 4
 
 
-def test_tensors_that_cannot_be_read_fail_nothing():
-    def program():
+def test_placeholders_are_passed_over_and_unusual_tensors_are_read():
+    def program(scale=1):
         model, unused = seeded(0), nn.Sequential(nn.LazyLinear(2), nn.Linear(2, 2, device="meta"))
-        model.register_buffer("sparse", torch.eye(2).to_sparse())
+        model.register_buffer("sparse", (scale * torch.eye(2)).to_sparse())
         model.register_buffer("turns", torch.ones(2, dtype=torch.complex64))
         fit(model)
         return unused
 
-    check = verdict(program)
-    assert check.outcome == "same"
-    assert "Could not be read: " in check.detail
+    assert verdict(program).detail == "4 tensors, equal bit for bit"
+    assert verdict(program, scale=2).detail.startswith("model.sparse differs")
 
 
 @pytest.mark.parametrize("where", [(0, 0), (700, slice(None)), (slice(None), 3), ...], ids=str)

@@ -1,4 +1,4 @@
-"""Keeping summaries of what a process trained, for `compare` and `fix` to judge.
+"""Keeping summaries of what a process computed, for `compare` and `fix` to judge.
 
 Reading waits for the device, so it happens before a few early steps, then ever more rarely, and at the end.
 """
@@ -7,6 +7,7 @@ import base64
 import dataclasses
 import functools
 import json
+import multiprocessing
 import os
 import threading
 import weakref
@@ -21,12 +22,26 @@ from torch import nn
 from torch.nn.modules import module as module_hooks
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.utils.data import get_worker_info
+from torch.utils.module_tracker import ModuleTracker
 
+from syncbench._capture.tensors import variables
 from syncbench._capture.tensors.noise import Gradients
-from syncbench._capture.tensors.reading import sketch_of, summary_of, type_name, unnoticed
-from syncbench._capture.tensors.summaries import EPSILON, FOLDER_VARIABLE, TensorRecord, Update
+from syncbench._capture.tensors.reading import has_values, plain, sketch_of, summary_of, type_name, unnoticed
+from syncbench._capture.tensors.returned import Pool, ReturnedTensors
+from syncbench._capture.tensors.summaries import (
+    EPSILON,
+    FOLDER_VARIABLE,
+    SKEW_VARIABLE,
+    WIDE_VARIABLE,
+    Summary,
+    TensorRecord,
+    Update,
+)
 from syncbench._capture.tensors.tracked import Holding, TrackedTensors, parameters_of
+from syncbench._capture.tensors.widening import Widening
 from syncbench._hooks.dynamo import skipped_by_dynamo, unseen_by_dynamo
+from syncbench._hooks.faults import guarded
 from syncbench._hooks.patches import patched
 
 _EARLY = 16
@@ -36,6 +51,9 @@ _MOST_EXTRA_SURVEYS = 64
 """Some programs make a module in every step."""
 _MOST_IDLE_STEPS = 64
 """GradScaler skips the first few steps, and a warm-up may start at a learning rate of 0."""
+_SKEWED_EVENT_RATE = 1000
+
+_autograd = ModuleTracker()
 
 
 @dataclass
@@ -44,8 +62,19 @@ class _Progress:
     early_updates: int = 0
 
 
+class _ThreadState(threading.local):
+    is_inside_module = False
+
+
 class TensorRecorder:
-    def __init__(self, folder: Path, *, is_timed: bool) -> None:
+    """The part of a profiled process that summarises its tensors into a file, for `compare` and `fix`.
+
+    `Recorder` makes one when torch is imported, and finishes it at exit. Any thread may run its hooks.
+    """
+
+    def __init__(self, folder: Path, *, is_timed: bool, is_wide: bool = False) -> None:
+        self._is_wide = is_wide
+        self._thread = _ThreadState()
         self._folder = folder
         self._is_timed = is_timed
         self._autocast_types: set[str] = set()
@@ -54,13 +83,18 @@ class TensorRecorder:
     @classmethod
     def if_asked_for(cls, *, is_timed: bool) -> "TensorRecorder | None":
         folder = os.environ.get(FOLDER_VARIABLE)
-        return cls(Path(folder), is_timed=is_timed) if folder else None
+        return (
+            cls(Path(folder), is_timed=is_timed, is_wide=bool(os.environ.get(WIDE_VARIABLE)))
+            if folder
+            else None
+        )
 
     def reset(self) -> None:
         """Start afresh, as the child of a fork must."""
         self._lock = threading.RLock()
         self._holdings = TrackedTensors(on_death=self._note_death)
         self._gradients = Gradients()
+        self._returned: ReturnedTensors | None = None
         self._made: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._optimizers: weakref.WeakKeyDictionary[Optimizer, _Progress] = weakref.WeakKeyDictionary()
         self._stepped: dict[int, TensorRecord] = {}
@@ -82,13 +116,46 @@ class TensorRecorder:
             stack.enter_context(_followed_by(torch.autocast, "__enter__", self._note_autocast))
             stack.enter_context(register_optimizer_step_pre_hook(_outside_dynamo(self._before_step)))
             stack.enter_context(register_optimizer_step_post_hook(_outside_dynamo(self._after_step)))
+            stack.enter_context(patched(nn.Module, "__call__", self._around_module(nn.Module.__call__)))
+            if self._is_wide:
+                stack.enter_context(Widening())  # type: ignore[no-untyped-call]
+            if os.environ.get(SKEW_VARIABLE):
+                stack.enter_context(_skewed_events())
             yield
+
+    def _around_module(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        thread, note = self._thread, unseen_by_dynamo(guarded(self._note_returned))
+
+        @functools.wraps(call)
+        @skipped_by_dynamo
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or thread.is_inside_module:
+                return call(*args, **kwargs)
+            thread.is_inside_module = True
+            try:
+                returned = call(*args, **kwargs)
+            finally:
+                thread.is_inside_module = False
+            note(args[0], returned)
+            return returned
+
+        return wrapper
+
+    def _note_returned(self, module: nn.Module, returned: object) -> None:
+        # Activation checkpointing calls modules again during backward.
+        if _autograd.is_bw or get_worker_info() or torch._C._get_tracing_state() or _is_capturing():
+            return
+        with self._lock, unnoticed():
+            if self._returned is None:
+                is_worker = multiprocessing.current_process().daemon
+                self._returned = ReturnedTensors(is_timed=self._is_timed, is_ordered=not is_worker)
+            self._returned.add(module, returned)
 
     def _note_module(self, module: nn.Module) -> None:
         self._made[id(module)] = module
 
     def _note_autocast(self, autocast: torch.autocast) -> None:
-        if torch.is_autocast_enabled(autocast.device):
+        if torch.is_autocast_enabled(autocast.device) and not self._is_wide:
             self._autocast_types.add(type_name(torch.get_autocast_dtype(autocast.device)))
 
     @unseen_by_dynamo
@@ -103,6 +170,8 @@ class TensorRecorder:
     def before_training(self) -> None:
         """Before a backward pass or an optimizer step."""
         self._trainings += 1
+        if self._returned:
+            self._returned.forget_those_with_gradients()
         is_due = self._is_due(self._trainings)
         if is_due or self._has_deaths or self._made or self._lacks_starts:
             self._look(is_due=is_due, is_training=True)
@@ -130,11 +199,12 @@ class TensorRecorder:
                 for kept, tensor in self._holdings.tensors():
                     kept.start = kept.start or sketch_of(tensor)
 
-    def _survey(self) -> None:
-        made = list(self._made.values())
+    def _survey(self) -> variables.Found:
+        made, found = list(self._made.values()), variables.find()
         self._made.clear()
-        self._holdings.survey(made, list(self._optimizers))
+        self._holdings.survey(found, made, list(self._optimizers))
         self._lacks_starts = True
+        return found
 
     def _before_step(self, optimizer: Optimizer) -> None:
         if optimizer in self._optimizers or _is_capturing():
@@ -180,19 +250,41 @@ class TensorRecorder:
         """A module that came and went untrained was only a means to an end."""
         closed = []
         for kept, tensor in (pair for holding in holdings for pair in holding.tensors()):
-            if kept.start is None and only_if_moved:
+            if (kept.start is None and only_if_moved) or not (
+                has_values(tensor) or id(kept) in self._stepped
+            ):
                 continue
             kept.end = summary_of(tensor)
             # An average may require gradients too, so where there are optimizers, they tell.
             if kept.role in ("trained", "parameter") and self._stepped:
                 kept.role = "trained" if id(kept) in self._stepped else "parameter"
-            types = {"float32", type_name(tensor.dtype), *self._autocast_types}
-            kept.precision = max(types, key=lambda name: EPSILON.get(name, 0))
+            kept.precision = self._precision(kept)
             closed.append(kept)
         self._gradients.mark(closed)
         self._finished += [
             kept for kept in closed if not only_if_moved or (kept.end and kept.end.sketch != kept.start)
         ]
+
+    def _precision(self, kept: TensorRecord) -> str:
+        types = {"float32", kept.end.dtype if kept.end else "", *self._autocast_types}
+        return max(types, key=lambda name: EPSILON.get(name, 0))
+
+    def _held(self, found: variables.Found) -> Iterator[TensorRecord]:
+        """The tensors and arrays that variables lead to, and that are no part of the state."""
+        state = {_identity(tensor) for _, tensor in self._holdings.tensors()}
+        summaries: dict[int, Summary | None] = {}
+        arrays = [(name, variables.from_numpy(array)) for name, array in found.arrays]
+        for name, tensor in (*found.tensors, *arrays):
+            if tensor is not None and has_values(tensor) and _identity(tensor) not in state:
+                if id(tensor) not in summaries:
+                    summaries[id(tensor)] = summary_of(tensor)
+                yield TensorRecord(name, name, "held", summaries[id(tensor)])
+        for name, collection in found.long_collections:
+            pool = Pool()
+            for item in collection:
+                if isinstance(item, torch.Tensor) and (summary := summary_of(item)):
+                    pool.add(summary)
+            yield TensorRecord(name, name, "held", pool.summary())
 
     def finish(self, rank: int | None, used_device: bool) -> None:
         if not (used_device or self._trainings):  # a data loader's worker, or a launcher
@@ -200,8 +292,11 @@ class TensorRecorder:
         with self._lock, unnoticed():
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()  # an average may be updated on a stream of its own
-            self._survey()
+            found = self._survey()
             self._close(list(self._holdings), only_if_moved=False)
+            for kept in (*self._held(found), *(self._returned.finished() if self._returned else ())):
+                kept.precision = self._precision(kept)
+                self._finished.append(kept)
         draft = self._folder / f"{os.getpid()}.draft"
         with draft.open("w", encoding="ascii") as file:
             for kept in self._finished:
@@ -209,6 +304,22 @@ class TensorRecorder:
                     kept.name, kept.group = (f"{name} on rank {rank}" for name in (kept.name, kept.group))
                 print(json.dumps(dataclasses.asdict(kept), default=_in_base64), file=file)
         draft.rename(draft.with_suffix(".jsonl"))
+
+
+def _identity(tensor: torch.Tensor) -> object:
+    """The same for a tensor and its `detach()`, as in a state dict."""
+    local = plain(tensor)
+    return id(tensor) if local is None else (local.data_ptr(), local.shape, local.stride(), local.dtype)
+
+
+def _skewed_events() -> AbstractContextManager[None]:
+    """The GPU's clock runs as fast as the host's skewed ones."""
+    elapsed_time = torch.cuda.Event.elapsed_time
+
+    def skewed(start: Any, end: Any) -> float:
+        return float(elapsed_time(start, end)) * _SKEWED_EVENT_RATE
+
+    return patched(torch.cuda.Event, "elapsed_time", skewed)
 
 
 def _in_base64(content: bytes) -> str:
@@ -221,6 +332,8 @@ def _is_capturing() -> bool:
 
 def _outside_dynamo(note: Callable[[Any], None]) -> Callable[..., None]:
     """A hook that passes on its first argument, and leaves no mark on a compiled graph."""
+
+    note = guarded(note)
 
     @unseen_by_dynamo
     def hook(subject: object, *_: object) -> None:

@@ -14,17 +14,22 @@ from typing import Any, Literal
 
 FOLDER_VARIABLE = "SYNCBENCH_VALUES"
 """Where each process leaves its `TensorRecord` tensors, one to a line. Without it nothing is kept."""
+WIDE_VARIABLE = "SYNCBENCH_WIDE"
+SKEW_VARIABLE = "SYNCBENCH_SKEWED_SINCE"
 SUMS = 1021
 """A prime, so that no column of a matrix falls into a single sum."""
-_BLOCK = 256 * SUMS
+BLOCK = 256 * SUMS
 _LONGEST_WHOLE_VECTOR = 16_384
 _SIGN_OF_BYTE = bytes([1, 255] * 128)
 
 EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 """The types that round. All others must be equal."""
 
-Role = Literal["trained", "parameter", "buffer", "copy", "saved", "number"]
-"""A "parameter" is frozen, a "copy" lies outside any module, and a "number" in a file is no tensor."""
+NARROW = ("float16", "bfloat16")
+
+Role = Literal["trained", "parameter", "buffer", "attribute", "copy", "returned", "held", "saved"]
+"""A "parameter" is frozen, and a "copy" of the weights lies outside any module. What is "held" is any other
+tensor that a variable leads to at the end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +69,8 @@ class TensorRecord:
     """A flag for each number of the sketch, set where the gradient was never more than rounding error."""
     precision: str = "float32"
     """The coarsest type that it was stored in, or that autocast computed in."""
+    calls: int = 0
+    """How often modules of its class were called, if one returned it."""
 
 
 def is_kept_whole(shape: Sequence[int]) -> bool:
@@ -72,7 +79,7 @@ def is_kept_whole(shape: Sequence[int]) -> bool:
 
 
 Block = tuple[Any, Any]
-"""Some consecutive elements: a buffer of their bits, and an array of their values as doubles."""
+"""Some consecutive elements: a buffer of their bits, and an array of doubles that may be overwritten."""
 
 
 class Summariser:
@@ -80,18 +87,17 @@ class Summariser:
 
     def __init__(self, signed_bytes: Callable[[bytearray], Any]) -> None:
         self._signed_bytes = signed_bytes
-        self._element_signs = self._signs("elements", _BLOCK)
+        self._element_signs = self._signs("elements", BLOCK)
 
     def summary(self, dtype: str, shape: Sequence[int], read: Callable[[slice], Block]) -> Summary:
         """`read` gives a stretch of the flattened tensor. Only one is in memory at a time."""
         digest = hashlib.sha256(dtype.encode())
         not_finite = [0, 0, 0]
         sketch = None
-        for number, begin in enumerate(range(0, math.prod(shape), _BLOCK)):
-            bits, values = read(slice(begin, begin + _BLOCK))
+        for number, begin in enumerate(range(0, math.prod(shape), BLOCK)):
+            bits, values = read(slice(begin, begin + BLOCK))
             digest.update(bits)
             if not math.isfinite(values.sum()):
-                values = values * 1  # doubles may be the program's own memory
                 for kind, found in enumerate((values != values, values == math.inf, values == -math.inf)):
                     not_finite[kind] += int(found.sum())
                     values[found] = 0
@@ -103,10 +109,10 @@ class Summariser:
         return Summary(dtype, tuple(shape), digest.hexdigest(), numbers.tobytes(), (nans, above, below))
 
     def _sums(self, values: Any) -> Any:
-        signed = values * self._element_signs[: len(values)]
+        values *= self._element_signs[: len(values)]
         rows, rest = divmod(len(values), SUMS)
-        sums = signed[: rows * SUMS].reshape(rows, SUMS).sum(0)
-        sums[:rest] += signed[rows * SUMS :]
+        sums = values[: rows * SUMS].reshape(rows, SUMS).sum(0)
+        sums[:rest] += values[rows * SUMS :]
         return sums
 
     def _signs(self, seed: str, count: int) -> Any:

@@ -47,7 +47,7 @@ class Holding:
         else:
             members = [(f".{key}", value) for key, value in list(self.container.items())]
         for suffix, tensor in members:
-            if isinstance(tensor, Tensor):
+            if issubclass(type(tensor), Tensor):
                 kept = self.kept.setdefault(suffix, TensorRecord(self.name + suffix, self.group, self.role))
                 if kept.role == "parameter" and tensor.requires_grad:
                     kept.role = "trained"
@@ -55,6 +55,11 @@ class Holding:
 
 
 class TrackedTensors:
+    """A process's state: the tensors of its modules and optimizers, and copies of the weights.
+
+    `TensorRecorder` makes one, has it `survey` the program now and then, and uses it only under its lock.
+    """
+
     def __init__(self, on_death: Callable[[object], None]) -> None:
         self._on_death = on_death
         self._of_modules: dict[int, Holding] = {}
@@ -80,13 +85,12 @@ class TrackedTensors:
     def _has_trained(self) -> bool:
         return any(kept.role == "trained" for holding in self for kept in holding.kept.values())
 
-    def survey(self, made: Iterable[nn.Module], optimizers: list[Optimizer]) -> None:
+    def survey(self, found: variables.Found, made: Iterable[nn.Module], optimizers: list[Optimizer]) -> None:
         """Take hold of the modules that were `made`, and of what the program's variables lead to."""
-        found = variables.find()
         self._hold_modules(found.modules)
         self._hold_modules([(type(module).__name__, module) for module in made])
         held = {id(tensor) for _, tensor in self.tensors()}
-        names = {id(tensor): name for name, tensor in found.tensors}
+        names = {id(tensor): name for name, tensor in reversed(found.tensors)}
         for optimizer in optimizers:
             for tensor in parameters_of(optimizer):
                 if id(tensor) not in held:
@@ -105,6 +109,8 @@ class TrackedTensors:
 
     def _hold_module(self, name: str, group: str, module: nn.Module) -> None:
         parts: dict[Role, Any] = {"parameter": module._parameters, "buffer": module._buffers}
+        if _entries(vars(module)):
+            parts["attribute"] = vars(module)
         for role, container in parts.items():
             if len(container) and id(container) not in self._of_modules:
                 owner = weakref.ref(module, self._on_death)
@@ -124,12 +130,17 @@ class TrackedTensors:
 
     def _hold_copies(self, found: variables.Found, optimizers: list[Optimizer]) -> None:
         """Averages of the weights that are no module's, such as the list in diffusers' EMAModel."""
-        originals = [(kept, tensor) for kept, tensor in self.tensors() if kept.role != "copy"]
+        originals = [
+            (kept, tensor) for kept, tensor in self.tensors() if kept.role not in ("copy", "attribute")
+        ]
         trained = [tensor for kept, tensor in originals if kept.role == "trained"]
         if not trained:
             return
         places = [*map(vars, trained), *(state for one in optimizers for state in one.state.values())]
-        others = [*(tensor for _, tensor in originals), *(t.grad for t in trained if t.is_leaf)]
+        others = [
+            *(tensor for kept, tensor in self.tensors() if kept.role != "copy"),
+            *(t.grad for t in trained if t.is_leaf),
+        ]
         others += [value for place in places for _, value in _entries(place)]
         taken = {None, *(address(other) for other in others if isinstance(other, Tensor))}
         shapes = Counter(_shape(tensor) for _, tensor in originals)
@@ -169,7 +180,7 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
 
 def _entries(place: object) -> list[tuple[str, Tensor]]:
     pairs = list(place.items()) if isinstance(place, dict) else []
-    return [(key, value) for key, value in pairs if isinstance(value, Tensor)]
+    return [(key, value) for key, value in pairs if issubclass(type(value), Tensor)]
 
 
 def _is_outside_graphs(tensor: Tensor) -> bool:

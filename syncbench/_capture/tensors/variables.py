@@ -10,8 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+
+from syncbench._python import variables_of
 
 _DEEPEST = 6
 _MOST_OBJECTS = 30_000
@@ -21,7 +24,7 @@ _MACHINERY = {*sys.stdlib_module_names, "syncbench", "_pytest", "pluggy"}
 _PARTS_OF_ANY_MODULE = frozenset(vars(nn.Module()))
 _PARTS_OF_ANY_OPTIMIZER = ("state", "param_groups", "defaults")
 _HOLDERS = (
-    *(list, tuple, dict, types.SimpleNamespace, types.ModuleType, type),
+    *(list, tuple, deque, dict, types.SimpleNamespace, types.ModuleType, type),
     *(types.FunctionType, types.MethodType, types.GeneratorType, functools.partial),
 )
 """Python's own types in which a program may keep its tensors."""
@@ -37,6 +40,11 @@ class Found:
     collections: list[tuple[str, Collection]] = field(default_factory=list)
     """Lists, tuples and dicts that start with a tensor."""
     tensors: list[tuple[str, Tensor]] = field(default_factory=list)
+    """Under each of their names."""
+    arrays: list[tuple[str, Any]] = field(default_factory=list)
+    """NumPy's."""
+    long_collections: list[tuple[str, Collection]] = field(default_factory=list)
+    """Those that start with a tensor, and are too long to search."""
 
 
 def find() -> Found:
@@ -56,20 +64,37 @@ def find() -> Found:
     while queue or namespaces:
         name, value, depth = (queue or namespaces).popleft()
         kind = type(value)  # isinstance would ask a proxy for its class
+        if issubclass(kind, Tensor) or _is_array(value):
+            (found.tensors if issubclass(kind, Tensor) else found.arrays).append((name, value))
+            continue
         if id(value) in seen:
             continue
         seen.add(id(value))
-        if issubclass(kind, Tensor):
-            found.tensors.append((name, value))
-            continue
         if issubclass(kind, nn.Module):
             found.modules.append((name, value))
         parts = _parts(value)
         if issubclass(kind, list | tuple | dict) and parts and issubclass(type(parts[0][1]), Tensor):
             found.collections.append((name, value))
+        elif kind in (list, tuple) and value and not parts and issubclass(type(value[0]), Tensor):
+            found.long_collections.append((name, value))
         if depth < _DEEPEST and len(seen) + len(queue) < _MOST_OBJECTS:
             add(((name + suffix, part) for suffix, part in parts), depth + 1)
     return found
+
+
+def _is_array(value: object) -> bool:
+    return type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+
+
+def from_numpy(value: Any) -> Tensor | None:
+    """None unless it is an array of numbers."""
+    if not _is_array(value) or value.dtype.kind not in "biufc" or not value.dtype.isnative:
+        return None
+    is_shareable = value.flags.c_contiguous and value.flags.writeable
+    try:
+        return torch.from_numpy(value if is_shareable else value.copy())
+    except TypeError:  # a long double
+        return None
 
 
 def _may_lead_on(value: object) -> bool:
@@ -96,7 +121,7 @@ def members(collection: Any) -> list[tuple[str, Any]]:
 
 def _parts(value: Any) -> list[tuple[str, Any]]:
     kind = type(value)
-    if kind in (list, tuple) or issubclass(kind, dict):
+    if kind in (list, deque) or issubclass(kind, tuple | dict):
         size = dict.__len__(value) if issubclass(kind, dict) else len(value)
         return members(value) if size <= _LONGEST_COLLECTION else []
     return [(f".{name}", item) for name, item in _attributes(value).items() if not _is_special(name)]
@@ -109,13 +134,14 @@ def _attributes(value: Any) -> dict[str, Any]:
     if kind is types.MethodType:
         return {"self": value.__self__}
     if kind is types.GeneratorType:
-        return _locals_of(value.gi_frame) if value.gi_frame and _is_users(value.gi_frame.f_globals) else {}
+        frame = value.gi_frame
+        return variables_of(frame) if frame and _is_users(frame.f_globals) else {}
     if kind is functools.partial:
         return {"func": value.func, "args": value.args, **value.keywords}
     if issubclass(kind, type):
         home = sys.modules.get(str(type.__getattribute__(value, "__module__")))
-        return _stored_in(value) if _is_users(_stored_in(home)) else {}
-    stored = _stored_in(value)
+        return stored_in(value) if _is_users(stored_in(home)) else {}
+    stored = stored_in(value)
     if issubclass(kind, types.ModuleType):
         return stored if _is_users(stored) else {}
     if issubclass(kind, nn.Module):
@@ -126,7 +152,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     return stored
 
 
-def _stored_in(value: object) -> dict[str, Any]:
+def stored_in(value: object) -> dict[str, Any]:
     """Its slots and its `__dict__`."""
     stored: dict[str, Any] = {}
     kind: type = type(value)
@@ -174,20 +200,9 @@ def _variables() -> Iterator[tuple[str, Any]]:
     for frame in reversed(frames[1:]):
         module = str(frame.f_globals.get("__name__"))
         if not (_is_machinery(module) or module.startswith("torch.")):
-            namespaces.append(_locals_of(frame))
+            namespaces.append(variables_of(frame))
             if "-packages" not in frame.f_code.co_filename:
                 namespaces.append(dict(frame.f_globals))
     frames.clear()  # it holds this frame, and a cycle would keep every caller's variables alive
     for namespace in namespaces:
         yield from ((name, value) for name, value in namespace.items() if not _is_special(name))
-
-
-def _locals_of(frame: types.FrameType) -> dict[str, Any]:
-    variables, code = frame.f_locals, frame.f_code
-    copy = dict(variables)
-    # Before Python 3.13 the frame keeps this snapshot, which would undo the program's `del model`.
-    is_only_ours = sys.version_info < (3, 13) and sys.getrefcount(variables) <= 3
-    if is_only_ours and code.co_flags & inspect.CO_OPTIMIZED:
-        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-            variables.pop(name, None)
-    return copy

@@ -1,6 +1,6 @@
 """Python runs this at start-up in every process of a profiled program, since its folder is on PYTHONPATH.
 
-It waits for `import torch`, so a process that never imports torch pays nothing. Any Python 3 may run it.
+It waits for `import torch`, so a process that never imports torch pays little. Any Python 3 may run it.
 """
 
 from __future__ import annotations
@@ -9,34 +9,42 @@ import gc
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _FOLDER_ABOVE_SYNCBENCH = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
 _STARTING_PID = os.getpid()
+_IS_SUPPORTED = sys.version_info >= (3, 11)
+_followers: dict[str, list[Callable[[ModuleType], None]]] = {"torch": []}
+"""What to call once each of these modules has loaded."""
 
 
 class _Finder:
-    """Lends syncbench to the program, whose environment may lack it, and notices when torch has loaded."""
+    """Lends syncbench to the program, whose environment may lack it, and notices when modules load."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if name == "syncbench":
             return PathFinder.find_spec(name, [_FOLDER_ABOVE_SYNCBENCH])
-        if name != "torch":
+        if name not in _followers:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if spec and spec.loader:
             load = spec.loader.exec_module
 
+            def load_and_tell(module: ModuleType) -> None:
+                load(module)
+                for follower in _followers[name]:
+                    follower(module)
+
             def load_and_start(module: ModuleType) -> None:
                 # These imports make very many objects that stay. Searching them for garbage is slow.
                 was_collecting = gc.isenabled()
                 gc.disable()
                 try:
-                    load(module)
+                    load_and_tell(module)
                     _start_recording()
                 finally:
                     if not gc.get_freeze_count():  # this moves them to the oldest generation, unsearched
@@ -45,12 +53,43 @@ class _Finder:
                     if was_collecting:
                         gc.enable()
 
-            spec.loader.exec_module = load_and_start  # type: ignore[method-assign]
+            spec.loader.exec_module = load_and_start if name == "torch" else load_and_tell  # type: ignore[method-assign]
         return spec
 
 
+def _after_import(name: str, follower: Callable[[ModuleType], None]) -> None:
+    if name in sys.modules:
+        follower(sys.modules[name])
+    else:
+        _followers.setdefault(name, []).append(follower)
+
+
+def _sibling(name: str) -> ModuleType:
+    """Loaded by its path, since to import syncbench takes time."""
+    loader = SourceFileLoader(f"syncbench._profile.startup.{name}", os.path.join(_HERE, f"{name}.py"))
+    module = ModuleType(loader.name)
+    loader.exec_module(module)
+    return module
+
+
+def _prepare_for_comparing(folder: str) -> None:
+    """The variables are those of `_same_results.recording`."""
+
+    def leave_pid() -> None:
+        if os.access(folder, os.W_OK):
+            open(os.path.join(folder, f"{os.getpid()}.pid"), "wb").close()
+
+    leave_pid()
+    os.register_at_fork(after_in_child=leave_pid)
+    _sibling("seeds").install(_after_import)
+    if since := os.environ.get("SYNCBENCH_SKEWED_SINCE"):
+        _sibling("clocks").install(float(since))
+    if hasattr(sys.stdout, "reconfigure"):  # as on the terminal that the pipe stands in for
+        sys.stdout.reconfigure(line_buffering=True)
+
+
 def _start_recording() -> None:
-    if sys.version_info < (3, 11):  # noqa: UP036
+    if not _IS_SUPPORTED:
         sys.exit(f"syncbench: {sys.executable}: only a program on Python 3.11 or newer can be profiled")
     from syncbench._capture import process
 
@@ -67,6 +106,10 @@ def _run_the_programs_own_sitecustomize() -> None:
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
 _finder = _Finder()
 sys.meta_path.insert(0, _finder)  # before the program's own start-up code, which may import torch
+if _IS_SUPPORTED:
+    _after_import("multiprocessing.pool", lambda module: _sibling("pools").install(module))
+    if "SYNCBENCH_COMPARING" in os.environ:
+        _prepare_for_comparing(os.environ["SYNCBENCH_COMPARING"])
 try:
     _run_the_programs_own_sitecustomize()
 finally:

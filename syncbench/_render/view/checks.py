@@ -55,14 +55,17 @@ def clause(runs: Sequence[Run]) -> Line:
 
 
 def _same_results(checks: Sequence[Check]) -> Line:
-    """The worst_check outcome of comparing what two programs computed, and what it holds for."""
+    """The worst outcome of comparing what two programs computed, and what it holds for."""
     if (worst := worst_check(checks)) is None:
         return []
     # Equal bits are equal up to rounding too.
     alike = AGREEING if worst.outcome in AGREEING else (worst.outcome,)
     names = dict.fromkeys(c.name for c in checks if c.outcome in alike and c.passed == worst.passed)
     claim = Strong(_CLAIMS.get(worst.outcome, f"results {worst.outcome}"), outcome(worst).tone)
-    return [claim, f" ({listed(list(names), most=3)})" + f": {worst.reason}" * bool(worst.reason)]
+    line: Line = [claim, f" ({listed(list(names), most=3)})" + f": {worst.reason}" * bool(worst.reason)]
+    if unread := [c for c in checks if c.inconclusive and c.name not in names]:
+        line = [*line, "; ", Strong("not checked", "warning"), f" ({unread[0].name}): {unread[0].reason}"]
+    return line
 
 
 def mended(before: Run, after: Run) -> Line:
