@@ -7,6 +7,7 @@ import typer
 from syncbench._cli.options import (
     AllowWrite,
     Backend,
+    Bundle,
     Gpu,
     MaxSize,
     MaxUpdates,
@@ -41,6 +42,7 @@ def compare(
     ] = None,
     backend: Backend = "auto",
     out: Out = None,
+    bundle: Bundle = False,
     top: Top = None,
     gpu: Gpu = None,
     shapes_only: ShapesOnly = False,
@@ -66,10 +68,13 @@ def compare(
     from syncbench._render.publish import prepare, publish
 
     if command := program_of(context):
+        from syncbench._compare.bundle import copy_sources, require_out
         from syncbench._compare.revisions import compare_revisions
         from syncbench._compare.workspace import Job
 
         prepare(out)
+        if bundle:
+            require_out(out)
         options = RunOptions(
             backend=backend,
             gpu=gpu,
@@ -91,6 +96,8 @@ def compare(
             max_bytes=max_size,
         )
         result = compare_revisions(before, after, job)
+        if bundle and out:
+            copy_sources(result, out)
     else:
         from syncbench._compare.saved import compare_saved
 
@@ -103,6 +110,8 @@ def compare(
             raise UsageError("--shapes-only and --step-ms apply to a program: give its command after --")
         if same:
             raise UsageError(f"--same {same[0]}: it needs two revisions and a command that writes the file")
+        if bundle:
+            raise UsageError("--bundle: it needs two revisions and a command whose scripts it copies")
         if pairs:
             raise UsageError("--pairs: it needs two revisions and a command to time")
         if tolerance:

@@ -133,9 +133,13 @@ Same = Annotated[
     list[Path] | None,
     typer.Option(
         "--same",
-        metavar="FILE",
-        help="A JSON, JSON Lines, CSV or text file that the program writes, and that must not change.",
+        metavar="GLOB",
+        help="Files that the program writes, in which any change is a failure, and not only in tensors.",
     ),
+]
+Bundle = Annotated[
+    bool,
+    typer.Option("--bundle", help="Copy the untracked scripts that a reviewer needs to reproduce/ in --out."),
 ]
 Tolerance = Annotated[
     float | None,

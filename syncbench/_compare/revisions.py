@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from syncbench._compare.evidence import add_evidence
 from syncbench._compare.pairs import require_gpu, time_in_pairs
 from syncbench._compare.workspace import Job, Workspace, changed_among, workspace
 from syncbench._errors import UsageError
@@ -38,7 +39,9 @@ def compare_revisions(before: str, after: str, job: Job) -> Result:
     if not (changed or any(trial.opened & new_modules for trial in trials) or trials[-1].run.partial):
         raise nothing_differs
     runs = [trial.run for trial in trials]
-    return Result(format=FORMAT, runs=runs, confirm_command=confirm_command(space, old, new))
+    result = Result(format=FORMAT, runs=runs, confirm_command=confirm_command(space, old, new))
+    add_evidence(result, space, set().union(*(trial.opened for trial in trials)), (old, new))
+    return result
 
 
 def _run_sides(space: Workspace, old: Revision, new: Revision) -> list[Trial]:

@@ -24,7 +24,11 @@ class Judge:
     """
 
     def __init__(
-        self, before: Trial, *, tolerance: float | None = None, conditions: Conditions = AS_IT_IS
+        self,
+        before: Trial,
+        _again: object = None,
+        tolerance: float | None = None,
+        conditions: Conditions = AS_IT_IS,
     ) -> None:
         self._before = before
         self._tolerance = tolerance
