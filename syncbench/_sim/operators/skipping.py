@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
 from syncbench._sim.device import values
 from syncbench._sim.device.gpu import CannotSimulateError, gpu
@@ -275,6 +276,8 @@ class _Skipper:
                 options["device"] = _META
             try:
                 result = self._run_on_meta(*map_tensors(_on_meta, tuple(args)), **options)
+                if self._name == "convolution":
+                    result = _laid_out_like(result, args[:2])
                 layouts = map_tensors(layout_of, result)
             except Exception as error:
                 layouts = error.with_traceback(None)
@@ -322,6 +325,12 @@ def _resize(run: Run, tensor: Tensor, size: Any, **options: Any) -> Any:
 def _adopt(tensor: Tensor, other: Tensor) -> Tensor:
     place_storage(storage_of(other), storage_placement(storage_of(tensor)))
     return tensor.set_(storage_of(other), 0, other.shape, other.stride())
+
+
+def _laid_out_like(result: Tensor, operands: Args) -> Tensor:
+    """A convolution has channels last if its input or its weight has. The meta kernel leaves that out."""
+    forms = {suggest_memory_format(_on_meta(each)) for each in operands} - {torch.contiguous_format}
+    return torch.empty_like(result, memory_format=forms.pop()) if forms else result
 
 
 def _is_mask(index: Tensor | None) -> bool:
