@@ -1,8 +1,9 @@
 """Fit the constants in syncbench/_model/kernel_fits.tsv to public measurements, and print their errors.
 
-    python benchmarks/fit_kernels.py TIMINGS TRACES [--write]
+    python benchmarks/fit_kernels.py TIMINGS TRACES CACHE [--write]
 
-A quarter of each table's sizes is held out. For the traces, the fit is repeated without each model in turn.
+CACHE is what timm_steps.py recorded. A quarter of each table's sizes is held out. For the traces, the fit is
+repeated without each model in turn, and for timm's steps without each fifth of its families of models.
 Needs scipy and pyarrow. benchmarks/README.md names the files that the two folders hold.
 """
 
@@ -15,6 +16,7 @@ from statistics import fmean, median
 from typing import Any
 
 import numpy as np
+from fit_steps import CARDS, FOLDS, Step, fit_steps, read_steps
 from measured_kernels import TRACES, Measurement, aiconfigurator, neusight, traced
 from scipy.optimize import least_squares  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
@@ -27,23 +29,43 @@ Fits = dict[tuple[str, str], KernelFit]
 GUESSES = {
     "pointwise": KernelFit(2, 1, 0.85, 0.1, 0),
     "strided": KernelFit(2, 1, 0.85, 0.5, 0),
-    "transposing": KernelFit(2, 1, 0.4, 0.5, 0),
+    "transposing": KernelFit(2, 1, 0.4, 1, 0),
     "concatenation": KernelFit(3, 1, 0.85, 0.5, 0),
     "gather": KernelFit(3, 1, 0.85, 0.5, 0),
     "other": KernelFit(3, 1, 0.85, 0.5, 0),
     "reduction": KernelFit(3, 1, 0.85, 0.1, 0),
     "norm": KernelFit(3, 1, 0.85, 0.5, 0),
     "softmax": KernelFit(3, 1, 0.85, 0.5, 0),
+    "generated": KernelFit(2, 1, 0.85, 0.15, 0),
+    "pooling": KernelFit(3, 1, 0.85, 0.5, 0),
+    "interpolation": KernelFit(3, 1, 0.85, 0.5, 0),
+    "depthwise": KernelFit(3, 1, 0.85, 0.1, 0),
+    "depthwise_channels_last": KernelFit(3, 1, 0.85, 0.05, 0),
+    "layout_change": KernelFit(3, 1, 0.85, 0.2, 0),
+    "batch_norm": KernelFit(3, 1, 0.85, 0.3, 0),
     "batch_statistics": KernelFit(5, 1, 0.85, 0.5, 1),
     "product": KernelFit(3, 0.7, 0.85, 0.1, 2),
     "plain_product": KernelFit(3, 0.7, 0.85, 0.1, 2),
     "attention": KernelFit(8, 0.6, 0.85, 0.1, 10),
 }
 """Where each fit starts. A constant that the data cannot tell stays near its guess."""
-SLOWED_PRODUCTS = ("unaligned_product", "convolution")
-"""Measured too seldom for five constants: they take the product's, slowed by two factors."""
+SLOWED_PRODUCTS = {
+    "unaligned_product": KernelFit(3, 0.5, 0.5, 0.2, 2),
+    "convolution": KernelFit(3, 0.7, 0.8, 0.15, 2),
+    "grouped_convolution": KernelFit(3, 0.5, 0.6, 0.3, 2),
+}
+"""Traced too seldom for five constants: they take the product's, slowed by two factors. Steps start here."""
 FAMILIES = (*GUESSES, *SLOWED_PRODUCTS)
-NEAREST = {"V100": "A100 H100 MI300X", "A100": "H100 MI300X", "H100": "A100 MI300X", "MI300X": "H100 A100"}
+RARE_IN_STEPS = ("gather", "other", "plain_product")
+NEAREST = {
+    "V100": "A100 H100 RTX3090 MI300X",
+    "A100": "H100 RTX3090 MI300X",
+    "H100": "A100 RTX3090 MI300X",
+    "MI300X": "H100 A100 RTX3090",
+    **dict.fromkeys(CARDS, "H100 A100 MI300X"),
+}
+WEIGHT_OF_TABLE = 0.25
+"""Beside a traced model. A table's kernel runs alone, on warm caches, and is quicker than in a model."""
 PULL_OF_GUESS = 0.05
 """A constant that is e times its guess costs as much as an error of 5% on all the data."""
 
@@ -60,11 +82,12 @@ def modelled_us(measurement: Measurement, fits: Fits, *, without: str | None = N
 
 
 def weights_of(data: Sequence[Measurement]) -> Any:
-    """Each source counts the same. Within a traced model, an operator counts by its share of the time."""
+    """Each traced model counts the same. Within one, an operator counts by its share of the time."""
     raw = np.array([each.us * each.calls if each.calls else 1.0 for each in data])
     sources = np.array([each.source for each in data])
     for source in set(sources):
         raw[sources == source] /= raw[sources == source].sum()
+    raw[[each.calls is None for each in data]] *= WEIGHT_OF_TABLE
     return np.sqrt(raw / raw.sum())
 
 
@@ -89,6 +112,10 @@ def fit_family(
         return np.concatenate([weights * np.log(us / measured_us), PULL_OF_GUESS * logs])
 
     fit = candidate(least_squares(errors, np.zeros(len(largest)), bounds=(-np.inf, np.log(largest))).x)
+    return rounded(fit)
+
+
+def rounded(fit: KernelFit) -> KernelFit:
     return KernelFit(**{name: float(f"{getattr(fit, name):.3g}") for name in CONSTANTS}, scaled_from=None)
 
 
@@ -97,7 +124,7 @@ def slowed(fit: KernelFit, fixed: float, speed: float) -> KernelFit:
     return KernelFit(fit.fixed_us * fixed, *shares, fit.element_cycles / speed, fit.serial_ns / speed)
 
 
-def fit_all(data: Iterable[Measurement]) -> Fits:
+def fit_all(data: Iterable[Measurement], from_steps: Fits) -> Fits:
     groups: defaultdict[tuple[str, str], list[Measurement]] = defaultdict(list)
     for each in data:
         groups[each.card.name, family_of(each)].append(each)
@@ -111,17 +138,32 @@ def fit_all(data: Iterable[Measurement]) -> Fits:
         measured = [gpu for gpu in NEAREST if len(groups[gpu, family]) >= (1 if is_slowed else 2)]
         for gpu in measured:
             like = fits[gpu, "product"] if is_slowed else None
-            fits[gpu, family] = fit_family(family, groups[gpu, family], fits, like)
+            fits[gpu, family] = fit = fit_family(family, groups[gpu, family], fits, like)
+            if is_slowed:  # only the steps hold shallow products, where storing the result rules
+                cycles = max(fit.element_cycles, from_steps[CARDS[0], family].element_cycles)
+                fits[gpu, family] = dataclasses.replace(fit, element_cycles=cycles)
+        # Long steps cannot tell what small kernels take.
+        small = next((fits[gpu, family] for gpu in ("H100", "A100") if gpu in measured), None)
+        for gpu in (card for card in CARDS if (card, family) in from_steps):
+            like = small or (fits[gpu, "product"] if is_slowed else from_steps[gpu, family])
+            own = from_steps[gpu, family]
+            fits[gpu, family] = dataclasses.replace(own, fixed_us=like.fixed_us, serial_ns=like.serial_ns)
+            measured.append(gpu)
         for gpu in NEAREST.keys() - measured:
             donor = next((other for other in NEAREST[gpu].split() if other in measured), None)
             fits[gpu, family] = dataclasses.replace(_borrowed(family, gpu, donor, fits), scaled_from=donor)
     fits["H100", "attention"] = fit_family("attention", torch_attention, fits, fits["H100", "attention"])
-    return fits
+    return fits | {("H200", f): dataclasses.replace(fits["H100", f], scaled_from="H100") for f in FAMILIES}
+
+
+def taught_by(steps: Sequence[Step]) -> Fits:
+    fits = fit_steps(steps, GUESSES | SLOWED_PRODUCTS)
+    return {key: rounded(fit) for key, fit in fits.items() if key[1] not in RARE_IN_STEPS}
 
 
 def _borrowed(family: str, gpu: str, donor: str | None, fits: Fits) -> KernelFit:
     if donor is None:  # its only source is held out
-        return fits[gpu, "product"] if family in SLOWED_PRODUCTS else GUESSES[family]
+        return GUESSES[family]
     theirs = fits[donor, family]
     if family not in SLOWED_PRODUCTS:
         if "MI300X" not in (gpu, donor) or family == "pointwise":
@@ -129,7 +171,12 @@ def _borrowed(family: str, gpu: str, donor: str | None, fits: Fits) -> KernelFit
         # Between makers, the shortest kernels differ too.
         return slowed(theirs, fits[gpu, "pointwise"].fixed_us / fits[donor, "pointwise"].fixed_us, 1)
     # The fixed cost is not borrowed: it comes from the helper kernels of one maker's library.
-    return slowed(fits[gpu, "product"], 1, theirs.memory_share / fits[donor, "product"].memory_share)
+    own, their_product = fits[gpu, "product"], fits[donor, "product"]
+    arithmetic, memory = (
+        getattr(own, name) * min(getattr(theirs, name) / getattr(their_product, name), 1)
+        for name in ("arithmetic_share", "memory_share")
+    )
+    return KernelFit(own.fixed_us, arithmetic, memory, theirs.element_cycles, own.serial_ns)
 
 
 def print_table_errors(tables: Sequence[Measurement], fits: Fits) -> None:
@@ -144,9 +191,11 @@ def print_table_errors(tables: Sequence[Measurement], fits: Fits) -> None:
         print(f"| {' | '.join(key)} | {len(sizes):,} | {median(sizes):.0%} | {fmean(sizes):.0%} |")
 
 
-def print_trace_errors(training: Sequence[Measurement], fits: Fits) -> None:
+def print_trace_errors(training: Sequence[Measurement], fits: Fits, from_steps: Fits) -> None:
     models = {model for _, model in TRACES.values()}
-    unseen = {model: fit_all(each for each in training if each.source != model) for model in models}
+    unseen = {
+        model: fit_all((each for each in training if each.source != model), from_steps) for model in models
+    }
     print("\n| traced model | GPU | its operators, ms | error | error when held out |\n|---|---|--:|--:|--:|")
     for gpu, model in TRACES.values():
         own = [each for each in training if (each.card.name, each.source) == (gpu, model)]
@@ -158,10 +207,32 @@ def print_trace_errors(training: Sequence[Measurement], fits: Fits) -> None:
         print(f"| {model} | {gpu} | {total_us / 1000:,.1f} | {fitted:+.0%} | {held_out:+.0%} |")
 
 
-def write_table(training: Sequence[Measurement], fits: Fits) -> None:
+def print_step_errors(steps: Sequence[Step], training: Sequence[Measurement], fits: Fits) -> None:
+    unseen = [
+        fit_all(training, taught_by([step for step in steps if step.fold != fold])) for fold in range(FOLDS)
+    ]
+    kinds: defaultdict[str, list[Step]] = defaultdict(list)
+    for step in steps:
+        kinds[" | ".join(step.row[key] for key in ("gpu", "job", "layout", "mode"))].append(step)
+    print("\n| GPU | job | layout | mode | rows | mean error | held out: mean | median | rows within 35% |")
+    print("|---|---|---|---|--:|--:|--:|--:|--:|")
+    for kind, own in [*sorted(kinds.items()), ("all | | |", list(steps))]:
+        fitted = fmean(abs(step.error(fits)) for step in own)
+        held_out = [abs(step.error(unseen[step.fold])) for step in own]
+        figures = fitted, fmean(held_out), median(held_out), fmean(size <= 0.35 for size in held_out)
+        print(f"| {kind} | {len(own)} | {' | '.join(f'{figure:.0%}' for figure in figures)} |")
+    worst = sorted(steps, key=lambda step: step.error(unseen[step.fold]))
+    for step in (worst[0], worst[-1]):
+        print(f"held out, {step.error(unseen[step.fold]):+.0%}:", *step.row.values())
+    print(f"{len({s.row['model'] for s in steps})} models of {len({s.family for s in steps})} families")
+
+
+def write_table(training: Sequence[Measurement], fits: Fits, from_steps: Fits) -> None:
     sources = defaultdict(set)
     for each in training:
         sources[each.card.name, family_of(each)].add(each.source)
+    for key in from_steps:
+        sources[key].add("timm")
     lines = [["gpu", "family", *CONSTANTS, "scaled_from", "fitted_to"]]
     for key in ((gpu.name, family) for gpu in PROFILES for family in FAMILIES):
         constants = (f"{getattr(fits[key], name):.3g}" for name in CONSTANTS)
@@ -173,6 +244,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("timings", type=Path)
     parser.add_argument("traces", type=Path)
+    parser.add_argument("cache", type=Path)
     parser.add_argument("--write", action="store_true", help="replace the committed constants")
     options = parser.parse_args()
     found = {path.name: path for folder in (options.timings, options.traces) for path in folder.glob("*.gz")}
@@ -181,11 +253,15 @@ def main() -> None:
     tables = [*aiconfigurator(options.timings), *neusight(options.timings)]
     training = [each for each in tables if not each.is_held_out]
     training += [each for name in TRACES for each in traced(found[f"{name}.json.gz"])]
-    fits = fit_all(training)
+    if not (steps := list(read_steps(options.cache))):
+        parser.error(f"{options.cache} holds no steps: run timm_steps.py first")
+    from_steps = taught_by(steps)
+    fits = fit_all(training, from_steps)
     print_table_errors(tables, fits)
-    print_trace_errors(training, fits)
+    print_trace_errors(training, fits, from_steps)
+    print_step_errors(steps, training, fits)
     if options.write:
-        write_table(training, fits)
+        write_table(training, fits, from_steps)
 
 
 if __name__ == "__main__":

@@ -104,8 +104,11 @@ def _neusight_kernels(row: dict[Any, Any]) -> list[Launch]:
     if name in ("linear", "bmm"):  # M x N by N x K
         return [kernel_sizes.product(name, row["M"], row["K"], row["N"], torch.float32, batch=row["B"])]
     x = _tensor(row["B"], row["H"])
-    operator = {"ln": "native_layer_norm", "softmax": "_softmax"}.get(name, "add")
-    return kernels_of(operator, [x, x] if name in ("add", "mul", "div", "pow") else [x], x)
+    if name == "ln":
+        return kernels_of("native_layer_norm", [x, [row["H"]]], x)
+    if name == "softmax":
+        return kernels_of("_softmax", [x, -1], x)
+    return kernels_of("add", [x, x] if name in ("add", "mul", "div", "pow") else [x], x)
 
 
 def traced(path: Path) -> Iterator[Measurement]:

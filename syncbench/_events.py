@@ -36,14 +36,24 @@ KernelFamily = Literal[
     "norm",
     "softmax",
     "batch_statistics",
+    "batch_norm",
+    "pooling",
+    "interpolation",
+    "generated",
     "product",
     "plain_product",
     "unaligned_product",
     "convolution",
+    "grouped_convolution",
+    "depthwise",
+    "depthwise_channels_last",
+    "layout_change",
     "attention",
     "other",
 ]
-"""Kernels whose times follow the same constants. docs/internals/time-model.md describes them."""
+"""Kernels whose times follow the same constants. docs/internals/kernel-times.md describes them."""
+Operand = tuple[int, int, int]
+"""The number of a tensor's storage, its offset there, and its bytes."""
 SiteKey = tuple[object, ...]
 LoopLines = tuple[str, int, int]
 """A `for` or `while` statement: its file, and its first and last line."""
@@ -143,7 +153,13 @@ class Launch(BaseEvent):
     """The host's side of that copy is not pinned."""
     device_us: float | None = None
     is_batched: bool = False
-    """The host call that queued the launch before it, such as a compiled graph's, queued this one too."""
+    """The host call that queued the launch before it, such as a CUDA graph's replay, queued this one too."""
+    host_weight: float = 1
+    """What it costs the host, in plain elementwise operators. 0 for an operator's further kernels."""
+    graph: int = 0
+    """The number of the compiled graph's call that holds it. Only then are its operands given."""
+    reads: tuple[Operand, ...] = ()
+    writes: tuple[Operand, ...] = ()
 
 
 @dataclass(slots=True, kw_only=True)

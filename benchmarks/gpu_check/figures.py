@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from syncbench._record.result import Run
 
 _PACKAGES = "jinja2 matplotlib msgspec numpy nvtx pandas psutil pytest rich torch typer"
-_PROFILES = {"V100": "V100", "A100": "A100", "H100": "H100", "H200": "H100", "MI300": "MI300X"}
+_PROFILES = {"V100": "V100", "A100": "A100", "H100": "H100", "H200": "H200", "MI300": "MI300X"}
+_PROFILES |= {f"RTX {number}": f"RTX{number}" for number in (3090, 4090, 5090)}
 _MODEL = Path(__file__).with_name("transformer.py")
 _PAIRS = 3
 

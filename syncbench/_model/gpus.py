@@ -1,7 +1,8 @@
 """The GPUs that a simulated run's times can be modelled on."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from syncbench._errors import UsageError
 from syncbench._events import Launch
@@ -26,13 +27,17 @@ class GpuProfile:
     pageable_gb_s: float
     """The host copies pageable memory through a pinned buffer, and that sets the pace."""
     operator_us: float
-    """Host time for one operator that launches a kernel: Python, the dispatcher and the launch."""
+    """Host time for one plain elementwise operator: Python, the dispatcher and the launch."""
     launch_us: float
     """The launch alone, for an operator's further kernels."""
     shortest_copy_us: float
     latencies: Latencies
     fits: Mapping[str, KernelFit]
     """By family."""
+
+    def host_us(self, launch: Launch) -> float:
+        """Until its first kernel is queued."""
+        return 0 if launch.is_batched else max(launch.host_weight * self.operator_us, self.launch_us)
 
     def device_us(self, launch: Launch) -> float:
         """For all of its kernels together."""
@@ -56,6 +61,43 @@ class GpuProfile:
         """For a copy between host and device."""
         gb_s = self.pageable_gb_s if is_pageable else self.bus_gb_s * _SHARE_OF_PEAK_BUS
         return self.shortest_copy_us + nbytes / (gb_s * 1e3)
+
+
+_H100 = GpuProfile(
+    name="H100",
+    teraflops={"half": 989, "tf32": 495, "single": 67, "double": 34},
+    memory_gb_s=3350,
+    multiprocessors=132,
+    gigahertz=1.98,
+    bus_gb_s=64,
+    pageable_gb_s=15,
+    operator_us=12,
+    launch_us=3.3,
+    shortest_copy_us=2.2,
+    # No public trace shows a sync on an idle H100, so that figure is the A100's.
+    latencies=Latencies(start_us=3.5, between_kernels_us=1, sync_us=7),
+    fits=fits_for("H100"),
+)
+
+
+def _geforce(
+    name: str, multiprocessors: int, gigahertz: float, *, memory_gb_s: int, bus_gb_s: int
+) -> GpuProfile:
+    """No public trace is of such a card, so its overheads are the H100's.
+
+    A multiprocessor does 256 operations a cycle in fp32 or TF32, and 512 in half precision summed in fp32.
+    """
+    single = multiprocessors * gigahertz * 256 / 1000
+    return replace(
+        _H100,
+        name=name,
+        teraflops={"half": 2 * single, "tf32": single, "single": single, "double": single / 64},
+        memory_gb_s=memory_gb_s,
+        multiprocessors=multiprocessors,
+        gigahertz=gigahertz,
+        bus_gb_s=bus_gb_s,
+        fits=fits_for(name),
+    )
 
 
 PROFILES = (
@@ -87,21 +129,8 @@ PROFILES = (
         latencies=Latencies(start_us=8, between_kernels_us=1, sync_us=7),
         fits=fits_for("A100"),
     ),
-    GpuProfile(
-        name="H100",
-        teraflops={"half": 989, "tf32": 495, "single": 67, "double": 34},
-        memory_gb_s=3350,
-        multiprocessors=132,
-        gigahertz=1.98,
-        bus_gb_s=64,
-        pageable_gb_s=15,
-        operator_us=12,
-        launch_us=3.3,
-        shortest_copy_us=2.2,
-        # No public trace shows a sync on an idle H100, so that figure is the A100's.
-        latencies=Latencies(start_us=3.5, between_kernels_us=1, sync_us=7),
-        fits=fits_for("H100"),
-    ),
+    _H100,
+    replace(_H100, name="H200", memory_gb_s=4800, fits=fits_for("H200")),
     GpuProfile(
         name="MI300X",
         teraflops={"half": 1307, "tf32": 654, "single": 163, "double": 82},
@@ -116,13 +145,16 @@ PROFILES = (
         latencies=Latencies(start_us=8, between_kernels_us=0, sync_us=13),
         fits=fits_for("MI300X"),
     ),
+    _geforce("RTX3090", 82, 1.695, memory_gb_s=936, bus_gb_s=32),
+    _geforce("RTX4090", 128, 2.52, memory_gb_s=1008, bus_gb_s=32),
+    _geforce("RTX5090", 170, 2.407, memory_gb_s=1792, bus_gb_s=64),
 )
 DEFAULT_GPU = "A100"
 
 
 def gpu_profile(name: str | None = None) -> GpuProfile:
-    """The profile of that name, in any case, or the default one."""
-    wanted = DEFAULT_GPU if name is None else name.strip().upper()
+    """The profile of that name, in any case and spacing, or the default one."""
+    wanted = DEFAULT_GPU if name is None else re.sub(r"[\W_]", "", name).upper()
     for profile in PROFILES:
         if profile.name == wanted:
             return profile

@@ -14,13 +14,14 @@ from syncbench._events import (
     StreamWait,
     Wait,
 )
+from syncbench._model.fusion import fused
 from syncbench._model.gpus import GpuProfile
 from syncbench._model.program import ORIGIN, Call, Frontier, Program, Work
 from syncbench._model.timeline import label
 
 
 class SimulatedProgram(Program[int]):
-    """Each operator costs the host the same. The program's own work in between adds what was measured."""
+    """Each operator costs the host by its kind. The program's own work in between adds what was measured."""
 
     def __init__(self, gpu: GpuProfile, main_thread: int) -> None:
         super().__init__(gpu.latencies)
@@ -36,7 +37,7 @@ class SimulatedProgram(Program[int]):
         self._step_begin = ORIGIN
 
     def extend(self, events: Iterable[Event], *, drain_after_steps: bool = False) -> None:
-        for event in events:
+        for event in fused(events):
             match event:
                 case Launch():
                     self._launch(event)
@@ -69,7 +70,7 @@ class SimulatedProgram(Program[int]):
 
     def _launch(self, launch: Launch) -> None:
         device_us = self._gpu.device_us(launch) / launch.kernels
-        self._call(launch.thread, 0 if launch.is_batched else self._gpu.operator_us, launch.host_us)
+        self._call(launch.thread, self._gpu.host_us(launch), launch.host_us)
         for number in range(launch.kernels):
             if number:
                 self._call(launch.thread, 0 if launch.is_batched else self._gpu.launch_us)

@@ -227,5 +227,5 @@ def test_a_run_is_marked_when_much_of_its_time_rests_on_another_gpus_fit():
 
 def test_gpus_are_named_in_any_case():
     assert [gpu_profile(name).name for name in (None, "v100", "Mi300x")] == ["A100", "V100", "MI300X"]
-    with pytest.raises(UsageError, match="unknown GPU 'T4': choose from V100, A100, H100, MI300X"):
+    with pytest.raises(UsageError, match="unknown GPU 'T4': choose from V100, A100, H100, H200, MI300X"):
         gpu_profile("T4")

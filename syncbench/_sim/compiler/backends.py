@@ -53,11 +53,12 @@ def _is_filled_by_kernel(node: Node) -> bool:
 
 def _inductor(compile_graph: object, traced: GraphModule, *args: Any, **kwargs: Any) -> Callable[..., Any]:
     _refuse_hidden_reads(traced)
-    return CompiledGraph(traced, like_inductor=True).forward
+    is_replayed = bool((kwargs.get("config_patches") or {}).get("triton.cudagraphs"))
+    return CompiledGraph(traced, like_inductor=True, is_replayed=is_replayed).forward
 
 
-def _inductor_by_name(compile_graph: object, backend: object, *args: Any, **kwargs: Any) -> Any:
-    return _inductor(compile_graph, *args)
+def _inductor_by_name(compile_graph: object, backend: Any, *args: Any, **kwargs: Any) -> Any:
+    return _inductor(compile_graph, *args, config_patches=backend.config)
 
 
 def _aot_autograd(

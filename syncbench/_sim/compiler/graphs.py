@@ -1,6 +1,7 @@
 """Running one of Dynamo's graphs on the simulated GPU, in place of the code that a compiler would make."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,11 +13,12 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from syncbench._hooks import host_clock
 from syncbench._sim.compiler import higher_order, inductor, user_frames
 from syncbench._sim.device import forward_lines
-from syncbench._sim.device.compiled_code import remember_backward, removes_nothing, thread
+from syncbench._sim.device.compiled_code import GraphCall, remember_backward, removes_nothing, thread
 from syncbench._sim.private.internals import functions_unseen, next_node_number
 
 # These ask for torch function modes themselves, and would be handed back to ours for ever.
 _CLOSED_TO_MODES = (torch.amp._enter_autocast, torch.amp._exit_autocast)  # type: ignore[attr-defined]
+_call_numbers = itertools.count(1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +32,10 @@ class _Step:
 class CompiledGraph(torch.nn.Module):
     """It is a module, and has a `graph`, because some higher-order operators interpret their subgraphs."""
 
-    def __init__(self, traced: GraphModule, *, like_inductor: bool) -> None:
+    def __init__(self, traced: GraphModule, *, like_inductor: bool, is_replayed: bool = False) -> None:
         super().__init__()
         nodes = list(traced.graph.nodes)
-        self._like_inductor = like_inductor
+        self._like_inductor, self._is_replayed = like_inductor, is_replayed
         self._inputs = [node for node in nodes if node.op == "placeholder"]
         plans = inductor.plan(traced.graph) if like_inductor else {}
         last_users = {used: node for node in nodes for used in node.all_input_nodes}
@@ -74,7 +76,7 @@ class CompiledGraph(torch.nn.Module):
     def forward(self, *inputs: Any) -> Any:
         outer_call, outer_removes = thread.graph_call, thread.removes
         if outer_call is None and self._like_inductor:
-            thread.graph_call = _GraphCall()
+            thread.graph_call = GraphCall(next(_call_numbers), self._is_replayed)
         values = dict(zip(self._inputs, inputs, strict=True))
         try:
             with host_clock.paused():  # the time of this loop is not the program's
@@ -88,12 +90,6 @@ class CompiledGraph(torch.nn.Module):
             thread.graph_call, thread.removes = outer_call, outer_removes
 
 
-class _GraphCall:
-    def __init__(self) -> None:
-        self.backward = object()
-        """Stands for the call of the graph's backward, which is a graph of its own."""
-
-
 def _run_node(
     function: Callable[..., Any], plan: inductor.Plan | None, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
@@ -103,8 +99,8 @@ def _run_node(
     thread.removes = plan.removes
     first_node = next_node_number()
     result = plan.run(function, *args, **kwargs)
-    if next_node_number() != first_node:
-        backward = thread.graph_call.backward  # type: ignore[attr-defined]
+    if next_node_number() != first_node and thread.graph_call:
+        backward = thread.graph_call.backward
         with functions_unseen():
             for node in forward_lines.new_nodes((result, *args[:1]), first_node):
                 remember_backward(node, backward, plan.removes_in_backward)

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from syncbench._events import Kind
 from syncbench._sim.device import forward_lines
@@ -20,14 +20,25 @@ def removes_nothing(kind: Kind, op: str) -> bool:
     return False
 
 
+class GraphCall(NamedTuple):
+    number: int
+    is_replayed: bool
+    """The compiler would have made a CUDA graph of it."""
+
+    @property
+    def backward(self) -> "GraphCall":
+        """The call of the graph's backward, which is a graph of its own."""
+        return GraphCall(-self.number, self.is_replayed)
+
+
 class _PerThread(threading.local):
     is_tracing = False
     """Dynamo is at work, and the simulator is off."""
-    graph_call: object = None
-    """Stands for the call of a compiled graph that is in progress."""
+    graph_call: GraphCall | None = None
+    """The call of a compiled graph that is in progress."""
     removes: Removes = staticmethod(removes_nothing)
     """For that graph's running node."""
-    last_launcher: object = None
+    last_launcher: GraphCall | None = None
 
 
 thread = _PerThread()
@@ -43,12 +54,17 @@ class CompiledCode:
     def removes(self, kind: Kind, op: str) -> bool:
         return self.is_used and _running()[1](kind, op)
 
+    def running_graph(self) -> int:
+        """The number of the graph call that is in progress, or 0."""
+        call = _running()[0] if self.is_used else None
+        return call.number if call else 0
+
     def batches_launch(self) -> bool:
-        """Whether the graph call that queues this kernel has queued the one before it too."""
+        """Whether one replay of a compiled graph queues this kernel and the one before it."""
         if not self.is_used:
             return False
         previous, thread.last_launcher = thread.last_launcher, _running()[0]
-        return previous is not None and previous is thread.last_launcher
+        return previous is not None and previous.is_replayed and previous == thread.last_launcher
 
     def marks(self, kind: Kind, locator: Locator) -> dict[str, Any]:
         """What the report says of a wait that happens now."""
@@ -65,12 +81,12 @@ class CompiledCode:
         }
 
 
-def remember_backward(node: Any, graph_call: object, removes: Removes) -> None:
+def remember_backward(node: Any, graph_call: GraphCall, removes: Removes) -> None:
     """The compiler would have put this node of the backward pass into a graph."""
     node.metadata.setdefault(_KEY, (graph_call, removes))
 
 
-def _running() -> tuple[object, Removes]:
+def _running() -> tuple[GraphCall | None, Removes]:
     if thread.graph_call is not None:
         return thread.graph_call, thread.removes
     node = running_node()

@@ -92,6 +92,7 @@ _KERNELS: dict[object, Callable[[Call], Kernels]] = {
     torch.rms_norm: _rms_norm,
     **dict.fromkeys((torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), _recurrent),
 }
+_TAKEN_APART_BY_INDUCTOR = (_dropout, _rms_norm)
 
 
 def charged_as_on_cuda(function: object, handler: Handler) -> Handler:
@@ -100,7 +101,9 @@ def charged_as_on_cuda(function: object, handler: Handler) -> Handler:
 
 
 def _run(describe: Callable[[Call], Kernels], handler: Handler, args: Sequence[Any], kwargs: Any) -> Any:
-    if not gpu.session.wants_launches:
+    if not gpu.session.wants_launches or (
+        describe in _TAKEN_APART_BY_INDUCTOR and gpu.compiled.running_graph()
+    ):
         return handler(args, kwargs)
     with functions_unseen():
         source = args[0] if args else kwargs.get("query", kwargs.get("input"))

@@ -1,13 +1,14 @@
 """Reporting the kernels that operators launch, for the queue model."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from syncbench._events import Launch
 from syncbench._hooks.faults import guarded
 from syncbench._sim.device import forward_lines
 from syncbench._sim.device.gpu import gpu
+from syncbench._sim.operators import compiled_kernels, host_costs
 from syncbench._sim.operators.kernel_sizes import kernels_of
 from syncbench._sim.private.internals import next_node_number, running_node
 
@@ -32,8 +33,10 @@ def report_launch(name: str, args: Sequence[Any], result: Any) -> None:
         unreported = node.metadata[_BACKWARD_KERNELS]
         _report(unreported)
         unreported.clear()
+    elif graph := gpu.compiled.running_graph():
+        _report(compiled_kernels.in_graph(graph, name, args, result), args)
     else:
-        _report(kernels_of(name, args, result))
+        _report(kernels_of(name, args, result), args)
 
 
 def run_fused(run: Callable[[], Any], forward: list[Launch], backward: list[Launch]) -> Any:
@@ -50,6 +53,7 @@ def run_fused(run: Callable[[], Any], forward: list[Launch], backward: list[Laun
     return result
 
 
-def _report(kernels: Iterable[Launch]) -> None:
+def _report(kernels: Sequence[Launch], args: Sequence[Any] = ()) -> None:
+    host_costs.charge(kernels, args)
     for kernel in kernels:
         gpu.queue(kernel)

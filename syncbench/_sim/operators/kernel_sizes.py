@@ -6,7 +6,7 @@ Only shapes, strides and types are read, so the fit in benchmarks/ sizes traced 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,22 +16,32 @@ from syncbench._sim.device.placement import tensors_in
 
 Args = Sequence[Any]
 Sizer = Callable[[str, Args, list[Tensor]], list[Launch]]
+_AnySizer = TypeVar("_AnySizer", bound=Sizer)
 
 _NO_KERNEL = ("empty", "new_empty", "resize", "set_", "_local_scalar_dense", "is_", "record_stream", "_nnz")
 _VECTOR_BYTES = 16
 _SECTOR_BYTES = 32
 _PRODUCT_TILE = 64
 _ATTENTION_TILE = 128
+_NORM_BLOCK = 512
+_WIDEST_WARP_ROW = 1024
+_BACKWARD_VISITS = 4
+_BUSY_THREADS = 100_000
+"""About as many as keep a GPU busy."""
+_WIDEST_TUNED_FILTER = 7
+_UNTUNED_SLOWDOWN = 8
 _FOREACH_ELEMENTS = 320 * 65_536
 _FOREACH_TENSORS = (110, 64, 48, 36, 30)
 """With `_FOREACH_ELEMENTS`, the most that one launch takes, by the number of lists."""
 _SIZERS: dict[str, Sizer] = {}
 
 
-def kernels_of(name: str, args: Args, result: Any) -> list[Launch]:
+def kernels_of(name: str, args: Args, result: Any, *, is_compiled: bool = False) -> list[Launch]:
     """For the ATen operator `name`, as in "addmm". An unknown one reads and writes each tensor once."""
     if not (sizer := _sizer_of(name)):
         return []
+    if is_compiled:
+        sizer = _WITH_CHANNELS_LAST.get(sizer, sizer)
     outputs = list(tensors_in((args[0] if result is None and args else result,)))
     if not any(map(Tensor.numel, outputs)):
         return []
@@ -56,15 +66,15 @@ def _sizer_of(name: str) -> Sizer | None:
     return _pointwise if any(torch.Tag.pointwise in each.tags for each in overloads) else _general
 
 
-def _sizes(names: str) -> Callable[[Sizer], Sizer]:
-    def register(sizer: Sizer) -> Sizer:
+def _sizes(names: str) -> Callable[[_AnySizer], _AnySizer]:
+    def register(sizer: _AnySizer) -> _AnySizer:
         _SIZERS.update(dict.fromkeys(names.split(), sizer))
         return sizer
 
     return register
 
 
-def _held_bytes(tensor: Tensor) -> int:
+def held_bytes(tensor: Tensor) -> int:
     """An expanded tensor's repeats come from the cache."""
     strides = tensor.stride()
     if 0 not in strides:
@@ -73,7 +83,7 @@ def _held_bytes(tensor: Tensor) -> int:
 
 
 def _traffic(*values: object) -> int:
-    return sum(map(_held_bytes, tensors_in(values)))
+    return sum(map(held_bytes, tensors_in(values)))
 
 
 def _padded(size: int, tile: int) -> int:
@@ -112,7 +122,7 @@ def elementwise(name: str, inputs: Sequence[Tensor], output: Tensor) -> Launch:
     is_vectorised, nbytes = is_plain or _is_dense(output), output.nbytes
     for tensor in inputs:
         if tensor.dim():
-            nbytes += _held_bytes(tensor)
+            nbytes += held_bytes(tensor)
             lies_alike = (is_plain and tensor.is_contiguous()) or tensor.stride() == strides
             is_widened = tensor.itemsize < output.itemsize and tensor.dtype is not torch.bool
             is_vectorised = is_vectorised and tensor.shape == shape and lies_alike and not is_widened
@@ -200,30 +210,73 @@ def _one_pass(name: str, family: KernelFamily, source: Tensor, *others: object) 
 
 @_sizes("_log_softmax _log_softmax_backward_data _safe_softmax _softmax _softmax_backward_data cumsum")
 def _softmax(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
-    return [*_made_contiguous(args[0]), _one_pass(name, "softmax", args[0], args[1:], outputs)]
+    source = args[0]
+    kernel = _one_pass(name, "softmax", source, args[1:], outputs)
+    width = source.size(args[2 if "backward" in name else 1]) if source.dim() else 1
+    if width <= _WIDEST_WARP_ROW:  # a warp takes a row, padded to a power of two
+        kernel.elements = source.numel() // width << (width - 1).bit_length()
+    return [*_made_contiguous(source), kernel]
 
 
 @_sizes("native_group_norm native_layer_norm")
 def norm(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
-    return [*_made_contiguous(args[0]), _one_pass(name, "norm", args[0], outputs[0])]
+    return [*_made_contiguous(args[0]), _by_rows(name, args, args[0], outputs[0])]
+
+
+def _by_rows(name: str, args: Args, source: Tensor, *others: object) -> Launch:
+    """A layer norm gives each row a whole block, however short the row is."""
+    kernel = _one_pass(name, "norm", source, *others)
+    if "layer_norm" in name:
+        width = math.prod(args[2 if name.endswith("backward") else 1])
+        kernel.elements = source.numel() // width * max(width, _NORM_BLOCK)
+    return kernel
 
 
 @_sizes("native_group_norm_backward native_layer_norm_backward")
 def norm_backward(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
     """One kernel for the input's gradient, and one for the weight's and the bias's."""
     gradient, source = args[:2]
-    return [_one_pass(name, "norm", source, gradient, source), _one_pass(name, "norm", source, gradient)]
+    return [_by_rows(name, args, source, gradient, source), _one_pass(name, "norm", source, gradient)]
 
 
 @_sizes("_native_batch_norm_legit native_batch_norm native_batch_norm_backward")
 def _batch_norm(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
     source, is_backward = args[0], name.endswith("backward")
-    applying = _one_pass(name, "strided", source, source, source if is_backward else None)
+    applying = _one_pass(name, "batch_norm", source, source, source if is_backward else None)
     if not (is_backward or args[-3]):  # in eval mode it has its statistics already
         return [applying]
     statistics = _one_pass(name, "batch_statistics", source, source if is_backward else None)
-    statistics.serial_steps = source.numel() // source.size(1)  # one block sums up a whole channel
+    if source.stride(1) == 1:  # channels are summed in pairs
+        statistics.elements //= 2
+    else:  # one block sums up a whole channel
+        statistics.serial_steps = source.numel() // source.size(1)
     return [statistics, applying]
+
+
+@_sizes("""
+    _adaptive_avg_pool2d _adaptive_avg_pool2d_backward avg_pool2d avg_pool2d_backward avg_pool3d
+    avg_pool3d_backward max_pool2d_with_indices max_pool2d_with_indices_backward max_pool3d_with_indices
+    max_pool3d_with_indices_backward
+""")
+def _pooling(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    """A thread visits the whole window of each result. Backward, it finds its element's windows."""
+    result, is_backward = outputs[0], name.endswith("backward")
+    if is_backward or "adaptive" in name:
+        visits = max(args[0].numel(), result.numel()) * (_BACKWARD_VISITS if is_backward else 1)
+    else:
+        window, dimensions = args[1], 3 if "3d" in name else 2
+        visits = result.numel() * (math.prod(window) if len(window) > 1 else window[0] ** dimensions)
+    return [Launch(name=name, family="pooling", nbytes=_traffic(args[0], outputs), elements=visits)]
+
+
+@_sizes("upsample_bicubic2d upsample_bilinear2d")
+def _interpolation(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+    """Unless channels are last, a thread takes one pixel through all images, so small ones idle the GPU."""
+    source, result = args[0], outputs[0]
+    pixels = math.prod(result.shape[2:])
+    threads = pixels if source.stride(1) == 1 else max(pixels, _BUSY_THREADS)
+    elements = result.numel() // pixels * threads
+    return [Launch(name=name, family="interpolation", nbytes=_traffic(source, result), elements=elements)]
 
 
 @_sizes("_unique2 sort unique_dim")
@@ -263,12 +316,15 @@ def product(
     if allows_tf32 is None:
         allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
     precision = _precision_of(dtype, allows_tf32=allows_tf32)
+    rows, columns = _padded(m, _PRODUCT_TILE), _padded(n, _PRODUCT_TILE)
+    if batch > 1 and min(m, n) > 1:  # each of many small matrices takes a block of its own
+        rows, columns = max(rows, _PRODUCT_TILE // 2), max(columns, _PRODUCT_TILE // 2)
     return Launch(
         name=name,
         family="product" if precision in ("half", "tf32") else "plain_product",
-        flops=2 * batch * _padded(m, _PRODUCT_TILE) * _padded(n, _PRODUCT_TILE) * k,
+        flops=2 * batch * rows * columns * k,
         nbytes=batch * (m * k + k * n + m * n) * dtype.itemsize,
-        elements=batch * m * n,
+        elements=batch * rows * columns,
         serial_steps=k,
         precision=precision,
     )
@@ -301,45 +357,72 @@ def _grouped_product(name: str, args: Args, outputs: list[Tensor]) -> list[Launc
 
 
 @_sizes("convolution")
-def _convolution(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+def _convolution(name: str, args: Args, outputs: list[Tensor], is_turned: bool = False) -> list[Launch]:
     source, weight, bias, result = *args[:3], outputs[0]
-    kernels = _convolving(name, source, weight, result, is_transposed=args[6], groups=args[8])
+    kernels = _convolving(
+        name, source, weight, result, is_transposed=args[6], groups=args[8], is_turned=is_turned
+    )
     return kernels if bias is None else [*kernels, elementwise("aten::add_", (result, bias), result)]
 
 
 @_sizes("convolution_backward")
-def _convolution_backward(name: str, args: Args, outputs: list[Tensor]) -> list[Launch]:
+def _convolution_backward(
+    name: str, args: Args, outputs: list[Tensor], is_turned: bool = False
+) -> list[Launch]:
     gradient, source, weight, wanted = *args[:3], args[10]
     kernels = [_one_pass("aten::sum", "reduction", gradient)] if wanted[2] else []
     for _ in range(sum(wanted[:2])):  # the gradients of the input and the weight each cost as forward does
-        kernels += _convolving(name, source, weight, gradient, is_transposed=args[7], groups=args[9])
+        kernels += _convolving(
+            name, source, weight, gradient, is_transposed=args[7], groups=args[9], is_turned=is_turned
+        )
     return kernels
 
 
 def _convolving(
-    name: str, source: Tensor, weight: Tensor, result: Tensor, *, is_transposed: bool, groups: int
+    name: str,
+    source: Tensor,
+    weight: Tensor,
+    result: Tensor,
+    *,
+    is_transposed: bool,
+    groups: int,
+    is_turned: bool,
 ) -> list[Launch]:
     """cuDNN makes a product of it. The matrix units want channels last, so other layouts are turned."""
     if is_transposed:
         source, result = result, source
     filters, channels, taps = weight.size(0), weight.size(1), math.prod(weight.shape[2:])
     nbytes = _traffic(source, weight, result)
-    if channels == 1 and groups > 1:  # depthwise: a plain kernel, which computes an address for each row
-        elements = result.numel() * weight.size(2)
-        return [Launch(name=name, family="strided", nbytes=nbytes, elements=elements)]
+    has_channels_last = is_turned or source.stride(1) == 1 or result.stride(1) == 1
+    if channels == 1 and groups > 1:
+        family: KernelFamily = "depthwise_channels_last" if has_channels_last else "depthwise"
+        is_untuned = has_channels_last and min(weight.shape[2:]) > _WIDEST_TUNED_FILTER
+        visits = result.numel() * taps * (_UNTUNED_SLOWDOWN if is_untuned else 1)
+        return [Launch(name=name, family=family, nbytes=nbytes, elements=visits)]
     vector = _VECTOR_BYTES // source.itemsize
     depth = -(-channels // vector) * vector * taps
     positions, allows_tf32 = result.numel() // filters, cudnn_allows_tf32("conv")
     kernel = product(
         name, positions, filters // groups, depth, source.dtype, batch=groups, allows_tf32=allows_tf32
     )
-    kernel.nbytes = nbytes
+    # A stride may skip much of the input.
+    kernel.nbytes = nbytes - max(source.numel() - positions * channels * groups * taps, 0) * source.itemsize
     if kernel.family == "plain_product":
         return [kernel]
-    kernel.family = "convolution"
-    if taps == 1 or source.stride(1) == 1:
+    kernel.family = "convolution" if groups == 1 else "grouped_convolution"
+    if taps == 1 or has_channels_last:
         return [kernel]
-    return [*(elementwise(name, (tensor,), tensor) for tensor in (source, weight, result)), kernel]
+    return [
+        *(_one_pass(name, "layout_change", tensor, tensor) for tensor in (source, weight, result)),
+        kernel,
+    ]
+
+
+_WITH_CHANNELS_LAST: dict[Sizer, Sizer] = {
+    _convolution: functools.partial(_convolution, is_turned=True),
+    _convolution_backward: functools.partial(_convolution_backward, is_turned=True),
+}
+"""Inductor turns a convolution's tensors as it writes them."""
 
 
 # Attention

@@ -9,6 +9,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.utils.checkpoint import checkpoint
 
 from syncbench._events import Launch
+from syncbench._model.fusion import fused
 from tests.sim.observe import kinds, only
 
 
@@ -83,15 +84,18 @@ def test_the_waits_of_a_custom_operator_stay():
     assert kinds(lambda: torch.compile(lambda x: halved(x) + 1, fullgraph=True)(x)) == ["upload"]
 
 
-@pytest.mark.parametrize(("backend", "calls"), [("inductor", 2), ("eager", 7)])
-def test_the_host_is_charged_once_for_a_graph_and_once_for_its_backward(events, backend, calls):
-    x, gradient = torch.ones(2, device="cuda", requires_grad=True), torch.ones(2, device="cuda")
-    compiled = torch.compile(lambda x: x.exp().exp().sin(), backend=backend)
+@pytest.mark.parametrize(
+    ("options", "kernels", "calls"),
+    [({}, 4, 4), ({"mode": "reduce-overhead"}, 4, 2), ({"backend": "eager"}, 7, 7)],
+)
+def test_a_graph_and_its_backward_are_charged_for_their_fused_kernels(events, options, kernels, calls):
+    x, gradient = torch.ones(2, 2, device="cuda", requires_grad=True), torch.ones(2, 2, device="cuda")
+    compiled = torch.compile(lambda x: (x @ gradient).exp().sin(), **options)
     for _ in range(2):
         events.clear()
         torch.autograd.grad(compiled(x), x, gradient)
-        launches = only(events, Launch)
-        assert (len(launches), sum(not launch.is_batched for launch in launches)) == (7, calls)
+        launches = only(list(fused(events)), Launch)
+        assert (len(launches), sum(not launch.is_batched for launch in launches)) == (kernels, calls)
 
 
 def test_an_upload_that_compiling_removes_can_be_captured_and_is_not_replayed():

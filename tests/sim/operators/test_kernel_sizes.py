@@ -104,3 +104,43 @@ def test_uploads_tell_pageable_memory_from_pinned(launches):
     sources = torch.ones(8), torch.ones(8).pin_memory()
     kernels = launches(lambda: [source.cuda(non_blocking=True) for source in sources])
     assert [kernel.is_pageable for kernel in kernels] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("groups", "plain", "channels_last"),
+    [
+        (1, ["layout_change"] * 3 + ["convolution"], ["convolution"]),
+        (4, ["layout_change"] * 3 + ["grouped_convolution"], ["grouped_convolution"]),
+        (64, ["depthwise"], ["depthwise_channels_last"]),
+    ],
+)
+def test_channels_stay_last_from_one_convolution_to_the_next(launches, groups, plain, channels_last):
+    x, weight = tensor(8, 64, 56, 56), tensor(64, 64 // groups, 3, 3)
+    for source, expected in ((x, plain), (x.to(memory_format=torch.channels_last), channels_last)):
+        first = F.conv2d(source, weight, groups=groups)
+        assert families(launches(lambda first=first: F.conv2d(first, weight, groups=groups))) == expected
+
+
+def test_a_strided_convolution_reads_only_the_pixels_that_it_meets(launches):
+    x, weight = tensor(8, 64, 56, 56), tensor(64, 64, 1, 1)
+    [kernel] = launches(lambda: F.conv2d(x, weight, stride=2))
+    assert kernel.nbytes == x.nbytes // 4 + weight.nbytes + x.nbytes // 4
+
+
+def test_idle_threads_count_as_elements(launches):
+    rows, small = tensor(4096, 96), tensor(1024, 8, 8)
+    calls = lambda: (F.layer_norm(rows, (96,)), rows.softmax(-1), small @ small)  # noqa: E731
+    assert [kernel.elements for kernel in launches(calls)] == [4096 * 512, 4096 * 128, 1024 * 32 * 32]
+
+
+def test_pooling_visits_each_window(launches):
+    x = tensor(8, 64, 56, 56)
+    kernels = launches(lambda: (F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, (2, 2))))
+    assert [(k.family, k.elements / x.numel()) for k in kernels] == [("pooling", 9 / 4), ("pooling", 1)]
+
+
+def test_the_host_pays_by_operator_and_once_for_each(launches):
+    x, images, weight = tensor(512, 512), tensor(8, 64, 56, 56), tensor(64, 64, 3, 3)
+    many = [tensor(8) for _ in range(200)]
+    calls = lambda: (x + x, x @ x, F.conv2d(images, weight), torch._foreach_mul_(many, 2))  # noqa: E731
+    assert [kernel.host_weight for kernel in launches(calls)] == pytest.approx([1, 3, 5, 0, 0, 0, 8])

@@ -1,0 +1,55 @@
+"""An operator's kernels inside a compiled graph, with the operands that tell the model which of them fuse."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from syncbench._events import Launch, Operand
+from syncbench._sim.device.placement import tensors_in
+from syncbench._sim.operators.kernel_sizes import held_bytes, kernels_of
+from syncbench._sim.private.internals import storage_of
+
+_storage_numbers = itertools.count()
+
+
+def in_graph(graph: int, name: str, args: Sequence[Any], result: Any) -> list[Launch]:
+    """Inductor lays tensors out as their readers want them, so the kernels that would rearrange them go."""
+    if not (kernels := kernels_of(name, args, result, is_compiled=True)):
+        return []
+    *first, last = kernels
+    kernels = [*(each for each in first if each.name != "aten::copy_"), last]
+    # Further results are statistics or indices, which are small or not kept.
+    written = result[0] if isinstance(result, tuple) else args[0] if result is None else result
+    writes = _operands(tensors_in((written,)))
+    inputs = _operands(tensors_in(args[1:] if last.name == "aten::copy_" else args))
+    for kernel in kernels:
+        if kernel.family in ("norm", "softmax", "interpolation"):  # a generated kernel leaves no threads idle
+            kernel.elements = max(map(Tensor.numel, tensors_in((args[:1], written))))
+        is_bias = kernel is not kernels[0] and kernel.name == "aten::add_"
+        kernel.graph, kernel.reads, kernel.writes = graph, writes if is_bias else inputs, writes
+        if kernel.family == "gather":  # it touches only the chosen elements
+            kernel.reads, kernel.writes = (_cut(each, kernel.nbytes // 2) for each in (inputs, writes))
+        elif kernel.family == "pointwise" and kernel.nbytes == sum(nbytes for _, _, nbytes in writes):
+            kernel.reads = ()  # a fill
+    return kernels
+
+
+def _cut(operands: tuple[Operand, ...], most: int) -> tuple[Operand, ...]:
+    return tuple((storage, offset, min(nbytes, most)) for storage, offset, nbytes in operands)
+
+
+def _operands(tensors: Iterable[Tensor]) -> tuple[Operand, ...]:
+    return tuple(
+        (_number_of(storage_of(tensor)), int(tensor.storage_offset()), held_bytes(tensor))
+        for tensor in tensors
+        if tensor.layout is torch.strided and not tensor.is_nested
+    )
+
+
+def _number_of(storage: Any) -> int:
+    """Not its address, which a later storage may get."""
+    number: int = vars(storage).setdefault("_syncbench_number", next(_storage_numbers))
+    return number
