@@ -1,12 +1,16 @@
 """Single values that cross between host and device."""
 
+import math
 from collections.abc import Callable
+
+import torch
 
 from syncbench._releases import Releases
 from syncbench._sim.device.placement import on_device, on_host, tensors_in
 from syncbench._sim.rules.forms import Call, Hides, Mixes, ReadsOnHost, Refuses, Rule, Waits
 
 _TWO_DEVICES = "Expected all tensors to be on the same device, but found at least two devices, cuda and cpu!"
+_OVERFLOW = "value cannot be converted to a half-precision type without overflow"
 
 
 def _compares_values(call: Call) -> bool:
@@ -18,6 +22,27 @@ def _compares_values(call: Call) -> bool:
 
 def _on_host(parameters: str) -> Callable[[Call], int]:
     return lambda call: sum(map(on_host, tensors_in(call[name] for name in parameters.split())))
+
+
+def _overflows(value: object, dtype: torch.dtype | None) -> bool:
+    """The check of `Scalar::to`, which the CPU skips when it writes a single half-precision number."""
+    if dtype not in (torch.float16, torch.bfloat16) or not isinstance(value, int | float):
+        return False
+    return torch.finfo(dtype).max < abs(value) < math.inf
+
+
+def _made_too_large(parameter: str) -> Callable[[Call], bool]:
+    def test(call: Call) -> bool:
+        like = call["self"]
+        return _overflows(call[parameter], call["dtype"] or (None if like is None else like.dtype))
+
+    return test
+
+
+def _filled_from_host_too_large(call: Call) -> bool:
+    value = call["value"]
+    is_number = on_device(call["self"]) and on_host(value) and not value.dim()
+    return is_number and _overflows(value.item(), call["self"].dtype)
 
 
 RULES: tuple[Rule, ...] = (
@@ -63,6 +88,10 @@ RULES: tuple[Rule, ...] = (
         _TWO_DEVICES,
         when=_on_host("self target tensor1 tensor2 other mask index"),
     ),
+    Refuses("full full_like new_full", _OVERFLOW, when=_made_too_large("fill_value")),
+    Refuses("fill_.Scalar", _OVERFLOW, when=_made_too_large("value")),
+    Refuses("scalar_tensor", _OVERFLOW, when=_made_too_large("s")),
+    Refuses("fill_.Tensor", _OVERFLOW, when=_filled_from_host_too_large),
     Refuses("meshgrid block_diag embedding", _TWO_DEVICES, when=_on_host("tensors indices")),
     Refuses("addcmul addcmul_ lerp lerp_", _TWO_DEVICES, when=_on_host("self tensor1 end")),
     Refuses(
