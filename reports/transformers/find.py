@@ -21,7 +21,7 @@ def main(out):
         subprocess.run(["git", "switch", "--quiet", "main"], cwd=root, check=True)
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
         environment = os.environ | {"PATH": path, "PYTHONPATH": str(root / "src")}
-        command = [sys.executable, "-m", "syncbench", "fix", "--out", out, *LOGGED_LOSSES]
+        command = [sys.executable, "-m", "syncbench", "fix", "--unsafe", "--out", out, *LOGGED_LOSSES]
         subprocess.run(command, cwd=root, env=environment, check=True)
 
 

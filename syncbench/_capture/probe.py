@@ -5,7 +5,7 @@ It reads no tensor's contents. The log's lines are read as `_fix.facts.Value`.
 
 import json
 import sys
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cache, wraps
@@ -17,6 +17,7 @@ from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 from torch.utils.weak import WeakIdKeyDictionary
 
+from syncbench._hooks.faults import caught, guarded
 from syncbench._hooks.patches import patched
 
 T = TypeVar("T")
@@ -38,6 +39,8 @@ def probe_for(file: str, depth: int, log: str) -> "Probe":
 
 
 class Probe:
+    """The logger that marked-up expressions call, from any thread. A process has one, until it ends."""
+
     def __init__(self, log: str, root: Path) -> None:
         self._log, self._root = log, root
         self._logged: defaultdict[int, set[str]] = defaultdict(set)
@@ -51,8 +54,16 @@ class Probe:
 
     def __call__(self, number: int, value: T) -> T:
         if not torch.compiler.is_compiling():
-            self._write(number, self._describe(value))
+            self._note(number, value)
         return value
+
+    @guarded
+    def _note(self, number: int, value: object) -> None:
+        self._write(number, self._describe(value))
+
+    @guarded
+    def module(self, number: int, name: str) -> None:
+        self._write(number, {"type": "script" if name in ("__main__", "__mp_main__") else "module"})
 
     def peek(self, expressions: Mapping[int, Callable[[], object]]) -> None:
         """Evaluate what a branch might have skipped."""
@@ -89,11 +100,12 @@ class Probe:
             return {"type": cls.__name__, "dtype": dtype}
         if cls.__module__ == "numpy" and hasattr(value, "ndim") and not isinstance(value, type):
             return {"type": "array", "dtype": str(value.dtype), "ndim": value.ndim}
-        if cls in (str, torch.device):
+        if cls in (str, type(None), torch.device, torch.distributions.Normal):
             return {"type": cls.__name__}
-        if issubclass(cls, Optimizer | DataLoader):
-            kind = "optimizer" if issubclass(cls, Optimizer) else "loader"
-            return {"type": kind, "made_at": self._made_at.get(value)}
+        if cls in (dict, defaultdict, OrderedDict):
+            return {"type": "dict"}
+        if issubclass(cls, Optimizer):
+            return {"type": "optimizer", "made_at": self._made_at.get(value)}
         return {"type": "other"}
 
     def _describe_tensor(self, tensor: torch.Tensor) -> _Description:
@@ -118,7 +130,8 @@ class Probe:
         @wraps(original)
         def method(owner: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(owner, *args, **kwargs)
-            then(owner, result)
+            with caught():
+                then(owner, result)
             return result
 
         self.patches.enter_context(patched(cls, name, method))

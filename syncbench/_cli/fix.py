@@ -5,6 +5,7 @@ import typer
 from syncbench._cli.options import (
     AllowWrite,
     Backend,
+    Bundle,
     Gpu,
     MaxSize,
     MaxUpdates,
@@ -23,9 +24,13 @@ from syncbench._options import RunOptions
 def fix(
     context: typer.Context,
     apply: Annotated[bool, typer.Option("--apply", help="Write the edits to your files.")] = False,
+    unsafe: Annotated[
+        bool, typer.Option("--unsafe", help="Also make the edits that rest on a stated condition.")
+    ] = False,
     same: Same = None,
     tolerance: Tolerance = None,
     out: Out = None,
+    bundle: Bundle = False,
     top: Top = None,
     backend: Backend = "sim",
     gpu: Gpu = None,
@@ -35,17 +40,18 @@ def fix(
     allow_write: AllowWrite = None,
     max_size: MaxSize = None,
 ) -> None:
-    """Find edits that remove syncs, prove each by running it, and print them as a patch.
+    """Find edits that remove syncs, try each by running it, and print them as a patch.
 
-    The edits are tried in a copy of the git repository, on the sim backend. Seed the program, so that its
-    results can be compared. --out also receives fix.patch.
+    The edits are tried on the sim backend, apart from your files. Those that rest on a condition are only
+    named, unless you add --unsafe. --out also receives fix.patch.
 
     \b
     Examples:
       syncbench fix -- python train.py
-      syncbench fix --same losses.json --out evidence -- python train.py
+      syncbench fix --unsafe --out evidence -- python train.py
       syncbench fix --apply --max-updates 10 -- python train.py
     """
+    from syncbench._compare.bundle import copy_sources, require_out
     from syncbench._compare.workspace import Job
     from syncbench._fix import delivery
     from syncbench._fix.fixing import find_fixes
@@ -68,6 +74,10 @@ def fix(
     )
     job = Job(command=command, options=options, same=same or [], tolerance=tolerance, max_bytes=max_size)
     delivery.prepare(out)
-    result, patch = find_fixes(job)
+    if bundle:
+        require_out(out)
+    result, patch = find_fixes(job, unsafe=unsafe)
+    if bundle and out:
+        copy_sources(result, out)
     delivery.deliver(result, patch, out=out, top=top, apply=apply)
     raise typer.Exit(ExitCode.PROGRAM_FAILED if result.runs[0].partial else ExitCode.FINE)

@@ -12,7 +12,7 @@ from libcst import metadata
 from libcst.helpers import parse_template_expression
 
 from syncbench._fix.source import STATEMENTS, Source, statement_lines
-from syncbench._fix.syntax import Expression, Node, operand
+from syncbench._fix.syntax import Expression, Node, operand, walk
 
 Now = Callable[[Any], Any]
 """Gives a node of the original tree as earlier changes have left it."""
@@ -26,14 +26,17 @@ class Replace:
     node: Node
     build: Callable[[Now], Node | Sequence[Node]]
     """Several statements may take the place of one."""
+    stacks: bool = False
+    """It builds on whatever another edit has made of the same node."""
 
 
 @dataclass(frozen=True, eq=False)
 class Insert:
-    """A new statement after `node`."""
+    """A new statement after `node`, or before it."""
 
     node: Node
     code: str
+    before: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ def expression(template: str, **parts: Expression) -> Expression:
     def fill(hole: re.Match[str]) -> str:
         before, after = template[: hole.start()], template[hole.end() :]
         is_argument = before.endswith(("(", ", ", "=")) and after.startswith((",", ")"))
+        is_argument &= not isinstance(parts[hole[1]], cst.Tuple | cst.GeneratorExp | cst.Yield)
         name = f"part{len(holes)}x"
         holes[name] = parts[hole[1]] if is_argument else operand(parts[hole[1]])
         return f"{{{name}}}"
@@ -76,7 +80,7 @@ def with_parentheses_of(old: Expression, new: Expression) -> Expression:
 
 
 def set_keyword(call: cst.Call, name: str, value: str) -> Replace:
-    return Replace(call, lambda now: with_keyword(now(call), name, cst.parse_expression(value)))
+    return Replace(call, lambda now: with_keyword(now(call), name, cst.parse_expression(value)), stacks=True)
 
 
 def with_keyword(call: cst.Call, name: str, value: Expression) -> cst.Call:
@@ -130,12 +134,22 @@ class Patched:
     """By line: the statement of the original file that it stems from, or the change that added it."""
 
 
+def _end_of_imports(source: Source, changes: Iterable[Change]) -> int:
+    """How many statements the file has up to its last import that precedes all definitions and changes."""
+    changed = {node for change in changes for node in (change.node, *source.ancestors(change.node))}
+    head = itertools.takewhile(
+        lambda each: each not in changed and not isinstance(each, cst.FunctionDef | cst.ClassDef),
+        source.module.body,
+    )
+    return max((count for count, each in enumerate(head, 1) if _is_heading(each, count == 1)), default=0)
+
+
 def patched(source: Source, changes: Iterable[Change]) -> Patched:
     own = [change for change in changes if change.node in source]
     editor = _Editor(own)
     module = source.module.visit(editor)
     definitions = dict.fromkeys(change.code for change in own if isinstance(change, Define))
-    module = _with_definitions(module, definitions, editor.origins)
+    module = _with_definitions(module, definitions, _end_of_imports(source, own), editor.origins)
     positions = metadata.MetadataWrapper(module, unsafe_skip_copy=True).resolve(metadata.PositionProvider)
     lines = statement_lines(positions)
     origins = {line: editor.origins[node] for line, node in lines.items() if node in editor.origins}
@@ -160,19 +174,23 @@ class _Editor(cst.CSTTransformer):
         if not isinstance(original_node, STATEMENTS):
             return result
         statements = list(result) if isinstance(result, Sequence) else [result]
-        for statement in statements:
-            self.origins.setdefault(statement, original_node)
+        origins = [self.origins.get(statement, original_node) for statement in statements]
+        ahead = 0
         for change in changes:
             if isinstance(change, Insert):
-                statements.append(cst.parse_statement(change.code))
-                self.origins[statements[-1]] = change
+                at, ahead = (ahead, ahead + 1) if change.before else (len(statements), ahead)
+                statements.insert(at, cst.parse_statement(change.code))
+                origins.insert(at, change)
+        if ahead:  # blank lines and comments stay on top
+            statements[0] = statements[0].with_changes(leading_lines=statements[ahead].leading_lines)
+            statements[ahead] = statements[ahead].with_changes(leading_lines=())
+        self.origins.update(zip(statements, origins, strict=True))
         return statements[0] if len(statements) == 1 else cst.FlattenSentinel(statements)
 
 
 def _with_definitions(
-    module: cst.Module, definitions: Iterable[str], origins: dict[Node, Node | Insert]
+    module: cst.Module, definitions: Iterable[str], at: int, origins: dict[Node, Node | Insert]
 ) -> cst.Module:
-    """They follow the imports with which the file starts."""
     new = [cst.parse_statement(code) for code in sorted(definitions, key=lambda code: "\n" in code)]
     if not new:
         return module
@@ -180,8 +198,7 @@ def _with_definitions(
     new = [
         each.with_changes(leading_lines=gap) if isinstance(each, cst.FunctionDef) else each for each in new
     ]
-    head = list(itertools.takewhile(_is_heading, module.body))
-    rest = list(module.body[len(head) :])
+    head, rest = module.body[:at], list(module.body[at:])
     if isinstance(new[-1], cst.FunctionDef):
         remarks = itertools.dropwhile(lambda line: not line.comment, rest[0].leading_lines)
         respaced = rest[0].with_changes(leading_lines=[*gap, *remarks])
@@ -189,10 +206,8 @@ def _with_definitions(
     return module.with_changes(body=[*head, *new, *rest])
 
 
-def _is_heading(statement: Node) -> bool:
-    """An import or a docstring."""
-    return isinstance(statement, cst.SimpleStatementLine) and all(
-        isinstance(part, cst.Import | cst.ImportFrom)
-        or (isinstance(part, cst.Expr) and isinstance(part.value, cst.BaseString))
-        for part in statement.body
-    )
+def _is_heading(statement: Node, is_first: bool) -> bool:
+    """The docstring, an import, or a block that holds one."""
+    only = statement.body[0] if isinstance(statement, cst.SimpleStatementLine) else None
+    is_docstring = is_first and isinstance(only, cst.Expr) and isinstance(only.value, cst.BaseString)
+    return is_docstring or any(isinstance(part, cst.Import | cst.ImportFrom) for part in walk(statement))

@@ -2,17 +2,24 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from syncbench._advice.switches import call_paths
 from syncbench._events import Location
 from syncbench._fix.changes import Insert, Patched
-from syncbench._fix.proposals import Files, Proposal
+from syncbench._fix.files import Files
+from syncbench._fix.helpers import TO_HOST
+from syncbench._fix.proposals import Proposal
 from syncbench._record.result import Race, Run, Site
 
 Place = tuple[object, ...]
 """A site's statement, its caller's, and its kind: what stays the same when edits move its line."""
+_TRANSFERS = ("read", "download", "upload")
 
 
 class Counts:
+    """The syncs of two runs by statement, where `edited` is what lies between them. One for each trial."""
+
     def __init__(self, before: Run, after: Run, files: Files, edited: Mapping[str, Patched]) -> None:
         self._files, self._edited = files, edited
         self._runs = before, after
@@ -29,13 +36,14 @@ class Counts:
     def fall(self, proposal: Proposal) -> int:
         """By how many syncs, net of the reads that it has put off."""
         places = {self.place(site, is_after=False) for site in proposal.sites} | self._later_reads(proposal)
-        return sum(self._before[place] - self._after[place] for place in places)
+        return sum(self._before[place] - self._after[place] for place in places) - self._downloads(proposal)
 
     def successor(self, proposals: Sequence[Proposal]) -> Site | None:
         """A site that syncs more than it did, and is none of the reads that were put off."""
         grown = set(self._after - self._before)
         grown -= {place for proposal in proposals for place in self._later_reads(proposal)}
-        return next((site for site in self._runs[1].sites if self.place(site, is_after=True) in grown), None)
+        sites = (site for site in self._runs[1].sites if not _downloads_together(site))
+        return next((site for site in sites if self.place(site, is_after=True) in grown), None)
 
     def new_race(self) -> Race | None:
         def lines(race: Race, is_after: bool) -> Place:
@@ -51,16 +59,29 @@ class Counts:
         return next((stall for stall in after.stalls if self.place(stall, is_after=True) not in known), None)
 
     def _later_reads(self, proposal: Proposal) -> set[Place]:
-        if not proposal.edit.defers:
-            return set()
+        written = self._written(proposal)
+        return {place for place in self._after if place[0] in written and place[-1] in _TRANSFERS}
+
+    def _downloads(self, proposal: Proposal) -> int:
+        """The waits in the helper that downloads tensors together, when the edit's statements call it."""
+        written = self._written(proposal)
+        return sum(
+            count
+            for site in filter(_downloads_together, self._runs[1].sites)
+            for stack, count in call_paths(site)
+            for caller in stack[1:2]
+            if self._statement(replace(caller, repository_path=site.repository_path), True) in written
+        )
+
+    def _written(self, proposal: Proposal) -> set[object]:
+        """The statements in which it may wait instead."""
         sources = [self._files.original(path) for path in self._edited]
-        written = {
+        return {
             change if isinstance(change, Insert) else source.statement_of(change.node)
-            for change in proposal.edit.changes
+            for change in (proposal.edit.changes if proposal.edit.defers else ())
             for source in sources
             if change.node in source
         }
-        return {place for place in self._after if place[0] in written and place[-1] in ("read", "download")}
 
     def _statement(self, where: Site | Location, is_after: bool) -> object:
         path, line = where.repository_path, where.line or 0
@@ -71,3 +92,7 @@ class Counts:
             if is_after
             else self._files.original(path).statement_at(line)
         )
+
+
+def _downloads_together(site: Site) -> bool:
+    return (site.function or "").startswith(TO_HOST.name)

@@ -51,7 +51,7 @@ class Value(msgspec.Struct, frozen=True):
     """One kind of value, as `_capture.probe` describes it."""
 
     type: str
-    """"tensor", "array", "optimizer", "loader", a plain type's name, "other", or "error" if it raised."""
+    """"tensor", "array", "optimizer", a plain type's name, "other", or "error" if it raised."""
     dtype: str = ""
     """Of a list or a tuple: the type of its items."""
     ndim: int = 0
@@ -88,14 +88,25 @@ class Seen(frozenset[Value]):
 class Facts:
     def __init__(self, log: Path) -> None:
         self._log = log
-        self._nodes: list[Node] = []
+        self._nodes: list[Node] = [cst.Pass()]
+        """By their numbers in the log, which are negative for what was only peeked at. So none is 0."""
         self._added_lines: dict[str, int] = {}
         self._values: defaultdict[Node, set[Value]] = defaultdict(set)
+        self._reached: set[Node] = set()
 
-    def __getitem__(self, node: Expression) -> Seen:
-        if node not in self._values and (constant := literal(node)) is not None:
+    def __getitem__(self, node: Node) -> Seen:
+        constant = literal(node) if isinstance(node, Expression) and node not in self._values else None
+        if constant is not None:
             return Seen([_constant(constant)])
         return Seen(self._values.get(node, ()))
+
+    def was_reached(self, node: Expression) -> bool:
+        """Whether the program evaluated it, or what it indexes. A peek into a branch does not count."""
+        return node in self._reached or (isinstance(node, cst.Subscript) and self.was_reached(node.value))
+
+    def is_script(self, source: Source) -> bool:
+        """Whether the file ran as the main program only, so that no other code imports its variables."""
+        return self[source.module.body[0]].are("script")
 
     def marked_up(self, source: Source, statements: Collection[Node]) -> bytes:
         """The file, made to log the values in and around these statements."""
@@ -103,8 +114,10 @@ class Facts:
         start = next(i for i, statement in enumerate(source.module.body) if not _must_come_first(statement))
         self._added_lines[source.path] = source.line(source.module.body[start])
         arguments = f"__file__, {source.path.count('/')}, {str(self._log)!a}"
+        self._nodes.append(source.module.body[0])
         header = (
-            f"from syncbench._capture.probe import probe_for as {_PROBE}; {_PROBE} = {_PROBE}({arguments})"
+            f"from syncbench._capture.probe import probe_for as {_PROBE}; {_PROBE} = {_PROBE}({arguments}); "
+            f"{_PROBE}.module({len(self._nodes) - 1}, __name__)"
         )
         body = [*module.body[:start], cst.parse_statement(header), *module.body[start:]]
         return module.with_changes(body=body).bytes
@@ -117,7 +130,9 @@ class Facts:
                     path, at = value.made_at
                     made_at = path, at - (at > self._added_lines.get(path, at))
                     value = msgspec.structs.replace(value, made_at=made_at)
-                self._values[self._nodes[number]].add(value)
+                self._values[self._nodes[abs(number)]].add(value)
+                if number > 0:
+                    self._reached.add(self._nodes[number])
 
 
 def _constant(value: object) -> Value:
@@ -153,6 +168,9 @@ class _Marker(cst.CSTTransformer):
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         if original_node in self._at_sites and isinstance(original_node, cst.If | cst.IfExp):
             updated_node = updated_node.with_changes(test=self._peeking(original_node, updated_node.test))
+        if isinstance(original_node, cst.AugAssign) and is_pure(original_node.target):
+            value = self._after_peeking([original_node.target], updated_node.value)
+            updated_node = updated_node.with_changes(value=value)
         if not self._has_value(original_node):
             return updated_node
         number = cst.Integer(str(self._number(original_node)))
@@ -170,10 +188,12 @@ class _Marker(cst.CSTTransformer):
     def _peeking(self, branch: cst.If | cst.IfExp, test: Expression) -> Expression:
         if any(isinstance(node, cst.FormattedString) for node in self._source.ancestors(branch)):
             return test  # before Python 3.12, the quotes of what we add could end the string
-        skippable = [node for node in _skippable(branch) if is_pure(node)]
-        items = ", ".join(f"{self._number(node)}: lambda: {one_line(node)}" for node in skippable)
+        return self._after_peeking([node for node in _skippable(branch) if is_pure(node)], test)
+
+    def _after_peeking(self, nodes: list[Expression], value: Expression) -> Expression:
+        items = ", ".join(f"-{self._number(node)}: lambda: {one_line(node)}" for node in nodes)
         peek = cst.parse_expression(f"{_PROBE}.peek({{{items}}})")
-        return _bracketed(cst.BooleanOperation(peek, cst.Or(), _bracketed(test)))
+        return _bracketed(cst.BooleanOperation(peek, cst.Or(), _bracketed(value)))
 
     def _number(self, node: Node) -> int:
         self._nodes.append(node)

@@ -1,19 +1,17 @@
 """From the sites of a run to the edits that might remove them."""
 
-import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 
-import libcst as cst
-
-from syncbench._fix.changes import Patched, Replace, patched
+from syncbench._errors import in_one_line
+from syncbench._fix import siblings, waits
+from syncbench._fix.changes import Replace
 from syncbench._fix.facts import Facts
+from syncbench._fix.files import Files, Target
 from syncbench._fix.rewrite import Context, Declined, Edit, Rewrite
 from syncbench._fix.rewrites import REWRITES
-from syncbench._fix.source import Source
-from syncbench._fix.syntax import Node, comments, own_nodes
+from syncbench._fix.syntax import Node, code, comments, own_nodes, walk
 from syncbench._record.result import Site
 
 
@@ -23,53 +21,17 @@ class Proposal:
     edit: Edit
     sites: list[Site]
     """Those that it is meant to remove."""
+    identity: object = None
+    """The same if the rewrite proposes it again in a later round."""
+    unreached: Sequence[int] = ()
+    """Lines like the edited one that the run never reached."""
 
 
-@dataclass(frozen=True)
-class Target:
-    """A statement of the repository, and the sites in it or in the libraries that it calls."""
-
-    source: Source
-    statement: Node
-    sites: list[Site]
-
-
-class Files:
-    """The Python files of the repository that the program ran, each parsed when it is first asked for."""
-
-    def __init__(self, root: Path, paths: Collection[str]) -> None:
-        self._root, self._paths = root, paths
-        self._sources: dict[str, Source] = {}
-        self.open = functools.cache(self._open)
-
-    def _open(self, path: str) -> Source | None:
-        file = self._root / path
-        if path not in self._paths or file.suffix != ".py" or not file.is_file() or file.resolve() != file:
-            return None
-        try:
-            source = Source(path, file.read_bytes())
-        except (cst.ParserSyntaxError, SyntaxError, TypeError, UnicodeError):
-            # libcst raises TypeError on some valid code, such as `return(lambda: 0)()`.
-            return None
-        self._sources[path] = source
-        return source
-
-    def patched(self, proposals: Iterable[Proposal]) -> dict[str, Patched]:
-        changes = [change for proposal in proposals for change in proposal.edit.changes]
-        touched = (s for s in self._sources.values() if any(change.node in s for change in changes))
-        return {source.path: patched(source, changes) for source in touched}
-
-    def original(self, path: str) -> Source:
-        return self._sources[path]
-
-    def targets(self, sites: Iterable[Site]) -> list[Target]:
-        found: defaultdict[tuple[Source, Node], list[Site]] = defaultdict(list)
-        for site in sites:
-            place = site if site.repository_path else site.caller
-            source = self.open(place.repository_path) if place and place.repository_path else None
-            if place and source and (statement := source.statement_at(place.line or 0)):
-                found[source, statement].append(site)
-        return [Target(source, statement, sites) for (source, statement), sites in found.items()]
+@dataclass
+class Proposed:
+    proposals: list[Proposal] = field(default_factory=list)
+    reasons: dict[object, str] = field(default_factory=dict)
+    """By `Site.key`: why a rewrite that fits made no edit."""
 
 
 def may_be_rewritten(site: Site) -> bool:
@@ -82,29 +44,67 @@ def marked_up(targets: Sequence[Target], facts: Facts) -> dict[str, bytes]:
 
 
 def propose(
-    targets: Iterable[Target], facts: Facts, files: Files
-) -> tuple[list[Proposal], dict[object, str]]:
-    """The proposals, and by `Site.key` the reason of each rewrite that declined."""
-    proposals: dict[Node, Proposal] = {}
-    reasons: dict[object, str] = {}
-    for target in targets:
-        for node in own_nodes(target.statement):
-            for rewrite in REWRITES:
-                sites = list(filter(rewrite.addresses, target.sites))
-                try:
-                    edit = (
-                        _edit(rewrite, node, Context(target.source, facts, target.statement, files.open))
-                        if sites
-                        else None
-                    )
-                except Declined as reason:
-                    reasons |= {site.key: str(reason) for site in sites}
-                    continue
-                if edit:
-                    proposal = proposals.setdefault(edit.subject or node, Proposal(rewrite.name, edit, []))
-                    proposal.sites += [site for site in sites if site not in proposal.sites]
-                    break
-    return list(proposals.values()), reasons
+    targets: Sequence[Target], facts: Facts, files: Files, *, unsafe: bool, rejected: Collection[object] = ()
+) -> Proposed:
+    """Edits that do not touch each other's code. `rejected` has the identities of those that have failed."""
+    proposer = _Proposer(facts, files, unsafe, rejected)
+    for rewrite in REWRITES:
+        for target in targets:
+            if sites := list(filter(rewrite.addresses, target.sites)):
+                for node in own_nodes(target.statement):
+                    proposer.ask(rewrite, node, target, sites)
+    return Proposed(list(proposer.proposals.values()), proposer.refusals | proposer.offers)
+
+
+class _Proposer:
+    def __init__(self, facts: Facts, files: Files, unsafe: bool, rejected: Collection[object]) -> None:
+        self._facts, self._files, self._unsafe, self._rejected = facts, files, unsafe, rejected
+        self.proposals: dict[tuple[Rewrite, Node], Proposal] = {}
+        self.refusals: dict[object, str] = {}
+        self.offers: dict[object, str] = {}
+        self._changed: set[Node] = set()
+        self._claimed: set[Node] = set()
+        """What no other edit may change."""
+        self._names: defaultdict[Node, list[str]] = defaultdict(list)
+        """By function, or by module."""
+
+    def ask(self, rewrite: Rewrite, node: Node, target: Target, sites: list[Site]) -> None:
+        source, files = target.source, self._files
+        taken = self._names[source.function_of(node) or source.module]
+        context = Context(source, self._facts, target.statement, files.open, files.search, sites, taken)
+        try:
+            edit = _edit(rewrite, node, context)
+        except Declined as reason:
+            self.refusals |= {site.key: str(reason) for site in sites}
+            return
+        except Exception as error:  # on syntax that it did not foresee; the other sites can still be served
+            fault = f"the rewrite `{rewrite.name}` failed on it ({in_one_line(error)}), a bug of syncbench"
+            self.offers |= {site.key: fault for site in sites}
+            return
+        if edit is None:
+            return
+        subject = edit.subject or node
+        identity = rewrite, source.path, code(subject)
+        if known := self.proposals.get((rewrite, subject)):
+            known.sites += [site for site in sites if site not in known.sites]
+        elif edit.condition and not self._unsafe:
+            offer = f"`--unsafe` tries an edit that {edit.summary}, which is right if {edit.condition}"
+            self.offers = {site.key: offer for site in sites} | self.offers
+        elif identity not in self._rejected and self._claim(edit):
+            taken += context.names
+            unreached = siblings.unreached(node, context)
+            self.proposals[rewrite, subject] = Proposal(rewrite.name, edit, sites[:], identity, unreached)
+
+    def _claim(self, edit: Edit) -> bool:
+        replaced = [change for change in edit.changes if isinstance(change, Replace)]
+        changed = {change.node for change in replaced}
+        claimed = {change.node for change in replaced if not change.stacks}
+        claimed.update(part for node in edit.moved for part in walk(node))
+        if changed & self._claimed or claimed & self._changed:
+            return False
+        self._changed |= changed
+        self._claimed |= claimed
+        return True
 
 
 def _edit(rewrite: Rewrite, node: Node, context: Context) -> Edit | None:
@@ -113,7 +113,9 @@ def _edit(rewrite: Rewrite, node: Node, context: Context) -> Edit | None:
         return None
     if any(map(_drops_a_comment, edit.changes)):
         raise Declined("the edit would drop a comment from inside the statement")
-    return replace(edit, changes=[*edit.changes, *context.definitions])
+    is_read = any(site.kind in ("read", "download") for site in context.sites)
+    conditions = filter(None, [edit.condition, waits.reliance(edit, context, is_read=is_read)])
+    return replace(edit, changes=[*edit.changes, *context.definitions], condition=", and ".join(conditions))
 
 
 def _drops_a_comment(change: object) -> bool:

@@ -3,6 +3,8 @@
 from syncbench._record.result import Site
 
 PUT_OFF = "this is the read that an edit has put off until the value is needed"
+UNPROVED = "it is not proved"
+UNREADABLE = "its file cannot be parsed and written back byte for byte"
 
 
 def not_tried(site: Site) -> str | None:

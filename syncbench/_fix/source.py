@@ -1,7 +1,8 @@
 """One parsed file, and what can be told about its names without running it."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -34,6 +35,8 @@ def statement_lines(positions: Mapping[Node, metadata.CodeRange]) -> dict[int, N
 
 
 class Source:
+    """A parsed file. It never changes: after a round of edits, `Files` parses the new text."""
+
     def __init__(self, path: str, content: bytes) -> None:
         self.path = path
         """From the root of the repository."""
@@ -74,6 +77,9 @@ class Source:
     def function_of(self, node: Node) -> Node | None:
         return next((each for each in self.ancestors(node) if isinstance(each, FUNCTIONS)), None)
 
+    def is_in_class_body(self, node: Node) -> bool:
+        return isinstance(self._scope(node), metadata.ClassScope)
+
     def is_read(self, node: Node) -> bool:
         """As opposed to being assigned to or deleted."""
         context = self._wrapper.resolve(metadata.ExpressionContextProvider).get(node)
@@ -86,17 +92,20 @@ class Source:
 
     def called(self, node: Node) -> str:
         """The full name of the imported or built-in function that `node` calls, or else ""."""
-        if not isinstance(node, cst.Call) or not isinstance(_root(node.func), cst.Name):
+        return self.full_name(node.func) if isinstance(node, cst.Call) else ""
+
+    def full_name(self, node: Expression) -> str:
+        """Of something that is imported or built in, such as "torch.bool", or else ""."""
+        if not isinstance(_root(node), cst.Name):
             return ""
-        names = self._scope(node).get_qualified_names_for(node.func)
+        names = self._scope(node).get_qualified_names_for(node)
         if len(names) != 1 or (name := next(iter(names))).source == metadata.QualifiedNameSource.LOCAL:
             return ""
         return name.name
 
-    def unused_name(self, name: str) -> str:
-        while name in self._names:
-            name += "_"
-        return name
+    def unused_name(self, name: str, taken: Collection[str] = ()) -> str:
+        names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+        return next(each for each in names if each not in self._names and each not in taken)
 
     def torch_name(self, node: Node) -> str | None:
         """What the module `torch` is called at `node`."""
@@ -110,12 +119,38 @@ class Source:
         return None
 
     def mentions(self, name: cst.Name) -> list[cst.Name]:
-        """Every place that names the same variable, in order."""
+        """Every place that names the same variable, in order. An attribute's name has none."""
+        if not self.is_variable(name):
+            return []
         variable = self._scope(name)[name.value]
         return [other for other in self._names[name.value] if self._scope(other)[name.value] == variable]
 
-    def is_parameter(self, node: Expression) -> bool:
-        return isinstance(node, cst.Name) and any(map(self._declares_parameter, self.mentions(node)))
+    def values(self, name: cst.Name) -> list[Expression] | None:
+        """All that the variable may hold here. None unless plain assignments alone give it its values."""
+        if (origin := self.origin(name)) and origin.item is None:
+            return [origin.value]
+        origins = [self.assigned(each) for each in self.mentions(name) if self._binds(each)]
+        values = [origin.value for origin in origins if origin and origin.item is None]
+        return values if len(values) == len(origins) == len(self._scope(name)[name.value]) else None
+
+    def is_bound_at(self, name: str, before: Node) -> bool:
+        """Whether the variable is sure to have a value when the statement `before` starts."""
+        around, variable = list(self.ancestors(before)), self._scope(before)[name]
+        for each in self._names.get(name, ()):
+            if not (self._binds(each) and self._scope(each)[name] == variable):
+                continue
+            statement = self.statement_of(each)
+            is_assigned = isinstance(statement, cst.SimpleStatementLine) and self.parent(statement) in around
+            is_outer = self.function_of(each) is not self.function_of(before)
+            if statement in around or (is_assigned and (is_outer or self.start(each) < self.start(before))):
+                return True
+        return any(isinstance(each, metadata.ImportAssignment) for each in variable)
+
+    def is_private(self, name: cst.Name, *, is_script: bool) -> bool:
+        """Whether all code that can reach the variable is in this file, where it names it."""
+        scopes = {assignment.scope for assignment in self._scope(name)[name.value]}
+        kinds = (metadata.FunctionScope, metadata.ComprehensionScope, *[metadata.GlobalScope] * is_script)
+        return all(isinstance(scope, kinds) for scope in scopes)
 
     def is_written(self, name: cst.Name) -> bool:
         """Whether this mention changes the object in place, as `x[0] = 1`, `x += 1` and `x[0].zero_()` do."""

@@ -35,6 +35,12 @@ def one_line(node: Expression) -> str:
     return ast.unparse(ast.parse(f"({code(node)})"))
 
 
+def as_written(node: Expression) -> str:
+    """Code that can stand anywhere, and keeps the author's spelling unless that takes several lines."""
+    text = code(node.with_changes(lpar=(), rpar=()))
+    return one_line(node) if "\n" in text else text
+
+
 def walk(node: Node, skip: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
     """The node and those below it, outermost first, without the branches that start at a `skip`."""
     yield node
@@ -107,6 +113,25 @@ def operand(node: Expression) -> Expression:
     if node.lpar or isinstance(node, _ATOMS):
         return node
     return node.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
+
+
+def names_in(node: Node) -> list[cst.Name]:
+    return [part for part in walk(node) if isinstance(part, cst.Name)]
+
+
+def label(node: Expression) -> str:
+    """A word for the value, from which to name a new variable."""
+    if isinstance(node, cst.Name | cst.Attribute):
+        return (node if isinstance(node, cst.Name) else node.attr).value.strip("_") or "value"
+    if isinstance(node, cst.Subscript):
+        key = literal(indices(node)[0]) if indices(node) else None
+        return key if isinstance(key, str) and key.isidentifier() else label(node.value)
+    if isinstance(node, cst.Call) and isinstance(node.func, cst.Attribute):
+        inner = node.func.value
+        return (
+            f"{inner.value}_{node.func.attr.value}" if isinstance(inner, cst.Name) else node.func.attr.value
+        )
+    return "value"
 
 
 def comments(node: Node) -> list[str]:

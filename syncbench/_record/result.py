@@ -530,7 +530,12 @@ class KeptEdit(Record, kw_only=True):
     summary: str
     syncs: int
     """How many it removed from the run."""
+    condition: str = ""
+    """Of an unsafe edit: what must be true for it to be right."""
+    unreached: list[int] = []
+    """Lines like it in the same function, which the run never reached, and which are unchanged."""
     caveat: str = ""
+    """What else a reviewer should know. Only results of earlier releases have one."""
 
 
 class LeftSite(Record, kw_only=True):

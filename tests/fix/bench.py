@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 import syncbench
 from syncbench._capture import backends, probe
 from syncbench._fix.facts import Facts
-from syncbench._fix.proposals import Files, marked_up, propose
+from syncbench._fix.files import Files
+from syncbench._fix.proposals import marked_up, propose
 from syncbench._record.result import Site
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -29,9 +30,11 @@ class Rewritten:
     syncs: tuple[int, int]
     reasons: list[str]
     edits: int
+    conditions: list[str]
+    unreached: list[int]
 
 
-def rewritten(code, example, header=HEADER):
+def rewritten(code, example, header=HEADER, unsafe=False):
     """`code` defines `f`. `example` makes its arguments, on the simulated device."""
     with tempfile.TemporaryDirectory() as folder, backends.running("sim"):
         root = Path(folder).resolve()
@@ -40,7 +43,7 @@ def rewritten(code, example, header=HEADER):
 
         def run(name, content):
             (root / name).write_bytes(content)
-            namespace = {"__file__": str(root / name)}
+            namespace = {"__file__": str(root / name), "__name__": "module"}
             exec(compile(content, root / name, "exec"), namespace)
             torch.manual_seed(0)
             given = example()
@@ -55,11 +58,21 @@ def rewritten(code, example, header=HEADER):
             run("before.py", marked_up(targets, facts)["before.py"])
         (root / "before.py").write_bytes(original)
         facts.read_log()
-        proposals, reasons = propose(targets, facts, files)
-        content = files.patched(proposals)["before.py"].content if proposals else original
+        proposed = propose(targets, facts, files, unsafe=unsafe)
+        assert not any("a bug of" in each for each in proposed.reasons.values()), proposed.reasons
+        changes = [change for each in proposed.proposals for change in each.edit.changes]
+        content = files.patched(changes)["before.py"].content if changes else original
         after, left = run("after.py", content)
-    counts = len(syncs), len(left)
-    return Rewritten(before, after, content.decode(), counts, list(reasons.values()), len(proposals))
+    return Rewritten(
+        before,
+        after,
+        content.decode(),
+        (len(syncs), len(left)),
+        list(proposed.reasons.values()),
+        len(proposed.proposals),
+        [each.edit.condition for each in proposed.proposals if each.edit.condition],
+        [line for each in proposed.proposals for line in each.unreached],
+    )
 
 
 def _site(sync):
@@ -74,8 +87,18 @@ def fixed(code, example, left=0, **options):
     return result
 
 
-def assert_left(code, example, reason=None):
-    result = rewritten(code, example)
+def fixed_if(condition, code, example, left=0):
+    """An unsafe edit is only named, with its condition, until it is asked for."""
+    by_default = rewritten(code, example)
+    assert by_default.syncs[1] > left, by_default.code
+    assert any(condition in each for each in by_default.reasons), by_default.reasons
+    result = fixed(code, example, left, unsafe=True)
+    assert any(condition in each for each in result.conditions), result.conditions
+    return result
+
+
+def assert_left(code, example, reason=None, **options):
+    result = rewritten(code, example, **options)
     assert result.syncs[0], "the example does not sync"
     assert not result.edits, result.code
     assert reason is None or any(reason in each for each in result.reasons), result.reasons
@@ -88,6 +111,15 @@ def assert_same(result, *arguments, exact=True):
     if not isinstance(before[0], Exception):
         tolerance = {"rtol": 0, "atol": 0} if exact else {}
         torch.testing.assert_close(after, before, equal_nan=True, **tolerance)
+
+
+def assert_same_on_sim(result, *arguments, exact=True):
+    """The same, with the tensors among the arguments on the simulated device, where the helpers do more."""
+    with backends.running("sim"):
+        moved = [
+            a.detach().cuda().requires_grad_(a.requires_grad) if torch.is_tensor(a) else a for a in arguments
+        ]
+        assert_same(result, *moved, exact=exact)
 
 
 def _outcome(function, arguments):

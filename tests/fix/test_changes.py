@@ -36,11 +36,11 @@ def test_edits_nest():
         def f(x):
             total = 0.0
             for _ in range(3):
-                total += (x * torch.arange(4).to(x.device))[[0, 3]][x[:2] > 0].mean().item()  # all at once
+                total += (x * torch.arange(4).to(x.device))[x > 0].mean().item()  # all at once
             return total
     """
     result = fixed(source, lambda: [cuda(4)], left=1)
-    assert result.edits == 4
+    assert result.edits == 3
     assert "# all at once" in result.code
     assert_same(result, torch.arange(4.0))
 

@@ -47,12 +47,13 @@ def reasons(result):
     return {left.site: left.reason for left in result.fix.left}
 
 
-def test_three_runs_give_a_patch_and_leave_the_checkout_alone(project):
+def test_a_few_runs_give_a_patch_and_leave_the_checkout_alone(project):
     before = project.snapshot()
     done, result, patch = fix(project, *SAME)
     assert done.returncode == 0, done.stderr
     assert project.snapshot() == before
-    assert done.stderr.count("syncbench: running") == 3
+    assert done.stderr.count("syncbench: running with") == 3  # a second look finds no further edit
+    assert "Syncs fall from 16 to 5" in done.stdout
     assert [run.syncs for run in result.runs] == [16, 5]
     assert {edit.rewrite for edit in result.fix.edits} == {"constant", "masked reduction", "running total"}
     assert "what the program does next" in reasons(result)["run.py:8"]
@@ -96,7 +97,7 @@ def test_what_cannot_be_proved_is_only_named(project, seed, flags, outcome):
 
 def test_ctrl_c_during_a_trial_is_not_taken_for_a_bad_edit(project):
     # The edited program sends it, so that it comes at a known moment.
-    stop = "if 'double' + '()' in open(__file__).read():\n    os.kill(os.getppid(), 2)\n    time.sleep(60)"
+    stop = "if '_for' + '_sum' in open(__file__).read():\n    os.kill(os.getppid(), 2)\n    time.sleep(60)"
     project.write({"run.py": PROGRAM.format(seed=f"import os, time\n{stop}")})
     done, result, patch = fix(project, *SAME)
     assert (done.returncode, result.fix, patch.read_bytes()) == (3, None, b""), done.stderr
@@ -130,4 +131,5 @@ def test_it_finds_the_change_to_the_trainers_nan_filter_unaided(tmp_path):
     assert result.runs[0].syncs - result.runs[1].syncs == 15
     assert {check.name: check.outcome for check in result.runs[1].checks}["losses.json"] == "same"
     added = "self._tr_loss += torch.where(torch.isnan(tr_loss_step) | torch.isinf(tr_loss_step), "
-    assert added in (tmp_path / "fix.patch").read_text()
+    lines = (tmp_path / "fix.patch").read_text().splitlines()
+    assert "".join(added.split()) in "".join("".join(line[1:].split()) for line in lines)

@@ -5,7 +5,8 @@ import pytest
 from syncbench._events import Location
 from syncbench._fix.changes import Define, Insert
 from syncbench._fix.counts import Counts
-from syncbench._fix.proposals import Files, Proposal
+from syncbench._fix.files import Files
+from syncbench._fix.proposals import Proposal
 from syncbench._fix.rewrite import Edit
 from syncbench._record.result import Race, Run, Site
 
@@ -38,7 +39,7 @@ def judged(tmp_path):
         edit = Edit("", [Define(loop, "import torch"), Insert(loop, "read()")], defers=defers)
         proposal = Proposal("", edit, [site(EDITED, 6)])
         earlier = run([site(EDITED, 6), site(OTHER, 2)], **before)
-        return Counts(earlier, after, files, files.patched([proposal])), proposal
+        return Counts(earlier, after, files, files.patched(edit.changes)), proposal
 
     return judge
 

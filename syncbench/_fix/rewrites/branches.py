@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import libcst as cst
 
 from syncbench._fix.changes import Now, Replace, expression, with_parentheses_of
+from syncbench._fix.effects import is_repeatable
 from syncbench._fix.facts import Facts
 from syncbench._fix.rewrite import Context, Declined, Edit
 from syncbench._fix.syntax import (
     Expression,
     Node,
+    as_written,
     code,
     comments,
     is_pure,
@@ -17,10 +19,13 @@ from syncbench._fix.syntax import (
     number,
     one_line,
     operand,
+    walk,
 )
 
 _SUMMARY = "chooses the value on the device, with `torch.where`"
 _REAL_BRANCH = "the value decides what the program does next, so the host has to know it"
+_EITHER_VALUE = "either value can be computed whatever the condition and neither needs gradients"
+_FAIL_IF_EMPTY = ("max", "min")
 _METADATA = ("device", "dtype", "shape", "ndim")
 _MATH_TESTS = ("math.isnan", "math.isinf", "math.isfinite")
 
@@ -53,21 +58,58 @@ def with_where(node: Node, context: Context) -> Edit | None:
         return None
     if isinstance(node, cst.IfExp) and not on_host:
         parent = context.source.parent(node)
-        _require_mergeable(node.body, node.orelse, isinstance(parent, cst.AugAssign), context.facts)
+        is_sum = isinstance(parent, cst.AugAssign)
+        _require_mergeable(node.body, node.orelse, is_sum, context.facts)
+        if not is_sum:
+            _require_no_writes([*getattr(parent, "targets", ()), node.body, node.orelse], context)
         template, choice = f"{context.torch}.where({{condition}}, {{a}}, {{b}})", node
 
         def build(now: Now) -> Node:
             chosen = expression(template, condition=condition, a=now(choice.body), b=now(choice.orelse))
             return with_parentheses_of(choice, chosen)
 
-        return Edit(_SUMMARY, [Replace(node, build)], changes_logging=True)
+        proviso = _proviso([node.body, node.orelse], is_sum, context)
+        return Edit(_SUMMARY, [Replace(node, build)], proviso, changes_logging=True, moved=[node.test])
     if (
         not isinstance(node, cst.If)
         or isinstance(node.orelse, cst.If)
         or isinstance(context.source.parent(node), cst.If)
     ):
         raise Declined(_REAL_BRANCH)
-    return Edit(_SUMMARY, [_merged(node, on_host, condition, context)], changes_logging=True)
+    change = _merged(node, on_host, condition, context)
+    arms = [_arm(part.body) for part in (node, node.orelse) if part]
+    is_sum = isinstance(arms[0].assignment, cst.AugAssign)
+    values = [arm.assignment.value for arm in arms]
+    if not is_sum:
+        _require_no_writes([arms[0].target, *values], context)
+    is_plain = is_sum and context.facts[arms[0].target].are("tensor") and not any(a.checks for a in arms)
+    return Edit(
+        _SUMMARY, [change], _proviso(values, is_plain, context), changes_logging=True, moved=[node.test]
+    )
+
+
+def _proviso(values: list[Expression], is_sum: bool, context: Context) -> str:
+    """A sum of single values without gradients is safe, if nothing in them can raise."""
+    if not is_sum:
+        return (
+            f"{_EITHER_VALUE}, both have one shape and dtype, and a copy will do for the one that is chosen"
+        )
+    for value in (each for each in values if number(each) is None):
+        detached = method_call(value, ["detach"])
+        name = detached.receiver if detached else None
+        if not (isinstance(name, cst.Name) and context.source.is_bound_at(name.value, context.statement)):
+            return _EITHER_VALUE
+        if not context.facts[value].are("tensor", ndim=0):
+            return _EITHER_VALUE
+    return ""
+
+
+def _require_no_writes(parts: list[Node], context: Context) -> None:
+    source = context.source
+    nodes = (part.target if isinstance(part, cst.AssignTarget) else part for part in parts)
+    names = (node for node in nodes if isinstance(node, cst.Name))
+    if any(source.is_written(each) for name in names for each in source.mentions(name)):
+        raise Declined("`torch.where` gives a copy, and the code writes to the chosen tensor in place")
 
 
 def _merged(branch: cst.If, on_host: Expression | None, condition: Expression, context: Context) -> Replace:
@@ -147,6 +189,8 @@ def _require_mergeable(a: Expression, b: Expression, is_sum: bool, facts: Facts)
         raise Declined(
             "`torch.where` computes both values each time, and they are not both plain tensor arithmetic"
         )
+    if any(method_call(part, _FAIL_IF_EMPTY) for value in (a, b) for part in walk(value)):
+        raise Declined("the condition may be what keeps `max` or `min` from an empty tensor")
     if any(True in seen.each("requires_grad") for seen in tensors):
         raise Declined("`torch.where` would let a NaN in the value that it rejects reach the gradients")
     kinds = {(value.dtype, value.ndim) for seen in tensors for value in seen}
@@ -164,11 +208,11 @@ def _require_mergeable(a: Expression, b: Expression, is_sum: bool, facts: Facts)
 
 def _split(test: Expression, context: Context) -> tuple[Expression | None, Expression | None]:
     """The leading operands of an `and` that the host knows, and the rest as one tensor."""
-    if whole := _on_device(test, context):
+    if whole := condition_on_device(test, context):
         return None, cst.parse_expression(whole)
     if not (isinstance(test, cst.BooleanOperation) and isinstance(test.operator, cst.And)):
         return None, None
-    if not (last := _on_device(test.right, context)):
+    if not (last := condition_on_device(test.right, context)):
         return None, None
     on_host, before = _split(test.left, context)
     if before is None:
@@ -176,23 +220,23 @@ def _split(test: Expression, context: Context) -> tuple[Expression | None, Expre
     return on_host, expression("{a} & {b}", a=before, b=cst.parse_expression(last))
 
 
-def _on_device(test: Expression, context: Context) -> str | None:
+def condition_on_device(test: Expression, context: Context) -> str | None:
     """The condition as code for a single bool on the device."""
     if isinstance(test, cst.BooleanOperation):
-        left, right = (_on_device(side, context) for side in (test.left, test.right))
+        left, right = (condition_on_device(side, context) for side in (test.left, test.right))
         sign = "&" if isinstance(test.operator, cst.And) else "|"
         return f"{_tight(left)} {sign} {_tight(right)}" if left and right else None
     if isinstance(test, cst.UnaryOperation) and isinstance(test.operator, cst.Not):
-        inner = _on_device(test.expression, context)
+        inner = condition_on_device(test.expression, context)
         return inner and f"~{_tight(inner)}"
     name = context.source.called(test)
     if isinstance(test, cst.Call) and name in _MATH_TESTS and len(test.args) == 1:
         tensor = _without_item(test.args[0].value)
         is_single = is_pure(tensor) and context.facts[tensor].are("tensor", on_device=True, ndim=0)
-        return f"{_tight(one_line(tensor))}.{name.removeprefix('math.')}()" if is_single else None
+        return f"{_tight(as_written(tensor))}.{name.removeprefix('math.')}()" if is_single else None
     tensor = _without_item(test)
     is_single = context.facts[tensor].are("tensor", dtype="bool", on_device=True, ndim=0)
-    return one_line(tensor) if is_single and is_pure(tensor) else None
+    return as_written(tensor) if is_single and is_repeatable(tensor, context) else None
 
 
 def _without_item(node: Expression) -> Expression:

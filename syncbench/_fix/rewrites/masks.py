@@ -6,20 +6,24 @@ from dataclasses import dataclass, field
 
 import libcst as cst
 
+from syncbench._fix import helpers
 from syncbench._fix.changes import Change, replace, set_keyword
-from syncbench._fix.facts import INTEGERS, NUMBERS
+from syncbench._fix.facts import NUMBERS
+from syncbench._fix.inference import has_the_shape_of, is_mask
 from syncbench._fix.rewrite import Context, Edit
 from syncbench._fix.source import Source
-from syncbench._fix.syntax import Expression, Node, arguments, indices, is_pure, method_call, number, one_line
+from syncbench._fix.syntax import (
+    Expression,
+    Node,
+    arguments,
+    code,
+    indices,
+    is_pure,
+    method_call,
+    number,
+    one_line,
+)
 
-_MASKED_MEAN = '''\
-def {name}(values, mask, dim=None):
-    """`values[mask].mean(dim)`, without waiting to learn how many elements the mask selects."""
-    mask = mask.reshape(mask.shape + (1,) * (values.dim() - mask.dim()))
-    values, mask = {torch}.broadcast_tensors(values, mask)
-    wide = {torch}.promote_types(values.dtype, {torch}.float32)  # a sum can overflow in half precision
-    return ({torch}.where(mask, values, 0).sum(dim, dtype=wide) / mask.sum(dim)).to(values.dtype)
-'''
 _CASTS = ("float", "double", "half", "long", "detach")
 _ELEMENTWISE_NAMES = "abs clamp cos exp log log1p neg pow reciprocal relu rsqrt sigmoid sin sqrt square tanh"
 _ELEMENTWISE = (*_CASTS, *_ELEMENTWISE_NAMES.split())
@@ -77,26 +81,30 @@ class _Term:
         if len({(one_line(each.mask), facts[each.values].only("ndim")) for each in self.selections}) != 1:
             return False
         first = self.selections[0]
-        # The mask is now evaluated first, and for a guard once more.
+        # The order of evaluation changes, and a guard evaluates both once more.
         is_used_once = len(self.selections) == 1 and not first.needs_guard
-        return is_pure(first.mask) or (is_used_once and is_pure(first.values))
+        are_pure = all(is_pure(each.values) for each in self.selections)
+        return (is_pure(first.mask) or are_pure) if is_used_once else is_pure(first.mask) and are_pure
 
     @property
-    def mask_ndim(self) -> int:
-        return int(self.context.facts[self.selections[0].mask].only("ndim"))
-
-    @property
-    def wide_mask(self) -> str:
-        """A template for the mask, lined up with the first dimensions of the values."""
-        gap = self.context.facts[self.selections[0].values].only("ndim") - self.mask_ndim
-        return f"{{mask}}[...{', None' * gap}]" if gap else "{mask}"
+    def condition(self) -> str:
+        """The helpers can take positions for a mask, but a guard cannot."""
+        context, first = self.context, self.selections[0]
+        if any(each.needs_guard for each in self.selections) and not is_mask(first.mask, context):
+            return f"`{one_line(first.mask)}` is always a mask of bools, and never holds positions"
+        return ""
 
     def unselected(self) -> Iterator[Change]:
         """Each selection becomes all of its values."""
+        context = self.context
         for each in self.selections:
-            is_whole = self.context.facts[each.values].each("dtype") <= {"bool", "uint8", *INTEGERS}
-            guarded = f"{self.context.torch}.where({self.wide_mask}, {{values}}, 1)"
-            template = guarded if each.needs_guard and not is_whole else "{values}"
+            template = "{values}"
+            if each.needs_guard and not context.facts[each.values].are("tensor", dtype="bool"):
+                is_lined_up = has_the_shape_of(each.mask, each.values, context)
+                mask = (
+                    "{mask}" if is_lined_up else f"{context.helper(helpers.MASK_FOR)}({{values}}, {{mask}})"
+                )
+                template = f"{context.torch}.where({mask}, {{values}}, 1)"
             yield replace(each.node, template, values=each.values, mask=each.mask)
 
     def _picked(self, node: Expression) -> tuple[Expression, Expression] | None:
@@ -105,20 +113,22 @@ class _Term:
             values, mask = node.value, indices(node)[0]
         elif (given := self.context.operands(node, "masked_select", "mask")) and len(given) == 2:
             values, mask = given["input"], given["mask"]
-            if facts[values].only("ndim") != facts[mask].only("ndim"):
+            if not has_the_shape_of(mask, values, self.context):
                 return None  # it broadcasts from the last dimension, and an index from the first
         else:
             return None
-        is_mask = facts[mask].are("tensor", dtype="bool", on_device=True) and facts[mask].only("ndim")
+        selects = facts[mask].are("tensor", dtype="bool", on_device=True) and facts[mask].only("ndim")
         is_tensor = facts[values].are("tensor", on_device=True) and facts[values].only("ndim")
-        return (values, mask) if is_mask and is_tensor else None
+        return (values, mask) if selects and is_tensor else None
 
 
 def with_where(node: Node, context: Context) -> Edit | None:
     """`y[mask].sum()` becomes `torch.where(mask, y, 0).sum()`. Multiplying by the mask would let NaN in."""
     if isinstance(node, cst.Call):
         return _reduction(node, _Term(context)) or _loss(node, _Term(context))
-    if not (isinstance(node, cst.Assign) and (use := _only_use(node, context.source))):
+    if not (
+        isinstance(node, cst.Assign) and (use := _only_use(node, context.source))
+    ) or not context.is_private(use):
         return None
     for call in (each for each in context.source.ancestors(use) if isinstance(each, cst.Call)):
         term = _Term(context, {use: node.value})
@@ -150,16 +160,23 @@ def _reduction(call: cst.Call, term: _Term) -> Edit | None:
     ):
         return None
     over_rows = "dim" in given
-    if over_rows and (number(given["dim"]) != 0 or term.mask_ndim != 1):
+    first = term.selections[0]
+    if over_rows and ((name == "sum" and not is_mask(first.mask, context)) or number(given["dim"]) != 0):
         return None
-    if name == "sum":
-        template = f"{context.torch}.where({term.wide_mask}, {{term}}, 0).sum({'0' * over_rows})"
+    if over_rows and context.facts[first.mask].only("ndim") != 1:
+        return None
+    is_lined_up = all(has_the_shape_of(each.mask, each.values, context) for each in term.selections)
+    if name == "mean":
+        template = context.helper(helpers.MASKED_MEAN) + f"({{term}}, {{mask}}{', dim=0' * over_rows})"
+    elif over_rows:
+        mask = f"{context.helper(helpers.MASK_FOR)}({code(first.values)}, {{mask}})"
+        template = f"{context.torch}.where({mask}, {{term}}, 0).sum(0)"
+    elif is_lined_up and is_mask(first.mask, context):
+        template = f"{context.torch}.where({{mask}}, {{term}}, 0).sum()"
     else:
-        template = (
-            context.helper("masked_mean", _MASKED_MEAN) + f"({{term}}, {{mask}}{', dim=0' * over_rows})"
-        )
-    change = replace(call, template, term=given["input"], mask=term.selections[0].mask)
-    return Edit(_SUMMARY.format(name), [*term.unselected(), change])
+        template = context.helper(helpers.MASKED_SUM) + "({term}, {mask})"
+    change = replace(call, template, term=given["input"], mask=first.mask)
+    return Edit(_SUMMARY.format(name), [*term.unselected(), change], term.condition)
 
 
 def _loss(call: cst.Call, term: _Term) -> Edit | None:
@@ -173,9 +190,10 @@ def _loss(call: cst.Call, term: _Term) -> Edit | None:
         return _cross_entropy(term, given["input"], given["target"])
     if not term.has_one_mask():
         return None
-    template = context.helper("masked_mean", _MASKED_MEAN) + "({term}, {mask})"
+    template = context.helper(helpers.MASKED_MEAN) + "({term}, {mask})"
     mean = replace(call, template, term=call, mask=term.selections[0].mask)
-    return Edit(_SUMMARY.format("mean"), [*term.unselected(), set_keyword(call, "reduction", '"none"'), mean])
+    changes = [*term.unselected(), set_keyword(call, "reduction", '"none"'), mean]
+    return Edit(_SUMMARY.format("mean"), changes, term.condition)
 
 
 def _cross_entropy(term: _Term, input: Expression, target: Expression) -> Edit | None:
@@ -198,4 +216,4 @@ def _cross_entropy(term: _Term, input: Expression, target: Expression) -> Edit |
         replace(each.node, template.format(torch), mask=each.mask, values=each.values)
         for each, template in zip(term.selections, templates, strict=True)
     ]
-    return Edit("has the loss ignore the rows that the mask leaves out", changes)
+    return Edit("has the loss ignore the rows that the mask leaves out", changes, term.condition)

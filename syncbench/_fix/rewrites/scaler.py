@@ -10,9 +10,10 @@ from syncbench._record.result import Site
 _FUSABLE = {
     f"torch.optim.{module}{name}" for name in ("Adam", "AdamW", "SGD") for module in ("", f"{name.lower()}.")
 }
-_CAVEAT = (
-    "`optimizer.step()` and its hooks now also run when the gradients overflow, and then change nothing; "
-    "code that takes a call for an update would be misled"
+_HARMLESS = ("param_groups", "step", "zero_grad")
+_CONDITION = (
+    "it never loads a state that was saved without `fused`, which would make the next step fail, and no code "
+    "takes a call of `step` for an update, since that is now also called when the gradients overflow"
 )
 
 
@@ -38,7 +39,32 @@ def fused(node: Node, context: Context) -> Edit | None:
             "the result of `step` is used, and a fused optimizer is called even for a skipped step"
         )
     calls = [_fusable(made_at, context) for made_at in context.facts[optimizer].each("made_at")]
-    return Edit("builds the optimizer with `fused=True`", list(map(_fuse, calls)), _CAVEAT, subject=calls[0])
+    condition = "" if _is_only_stepped(optimizer, calls, context) else _CONDITION
+    return Edit(
+        "builds the optimizer with `fused=True`", list(map(_fuse, calls)), condition, subject=calls[0]
+    )
+
+
+def _is_only_stepped(optimizer: cst.BaseExpression, calls: list[cst.Call], context: Context) -> bool:
+    """Whether every use of the optimizer is in sight, and none loads a state or counts its calls."""
+    source = context.source
+    if not (isinstance(optimizer, cst.Name) and context.is_private(optimizer)):
+        return False
+    mentions = source.mentions(optimizer)
+    bindings = [each for each in mentions if not source.is_read(each)]
+    if source.values(optimizer) != calls or len(getattr(source.parent(calls[0]), "targets", ())) != len(
+        bindings
+    ):
+        return False
+    for use in (source.parent(each) for each in mentions if source.is_read(each)):
+        call = source.parent(use)
+        is_handed_over = isinstance(use, cst.Arg) and (
+            method_call(call, ("step", "unscale_"))
+            or source.called(call).startswith("torch.optim.lr_scheduler.")
+        )
+        if not (is_handed_over or (isinstance(use, cst.Attribute) and use.attr.value in _HARMLESS)):
+            return False
+    return True
 
 
 def _fusable(made_at: tuple[str, int] | None, context: Context) -> cst.Call:

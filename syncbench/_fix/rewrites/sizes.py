@@ -2,7 +2,9 @@
 
 import libcst as cst
 
+from syncbench._fix import helpers
 from syncbench._fix.changes import replace, set_keyword
+from syncbench._fix.effects import is_only_read
 from syncbench._fix.rewrite import Context, Declined, Edit
 from syncbench._fix.source import Origin
 from syncbench._fix.syntax import (
@@ -10,28 +12,15 @@ from syncbench._fix.syntax import (
     Node,
     arguments,
     code,
-    indices,
     keywords,
     literal,
     method_call,
     number,
+    one_line,
 )
 
-_COUNT = '''\
-def {name}(values, bins):
-    """`bincount` for values that lie in `range(bins)`, without waiting to learn their range."""
-    values = values.long()
-    return values.new_zeros(bins).scatter_add_(0, values, {torch}.ones_like(values))
-'''
 _MOVES = ("to", "cuda", "long", "int", "clone", "detach", "contiguous")
 _RESHAPES = ("flatten", "ravel", "reshape", "squeeze", "view")
-_POSITIONS = {
-    "argmax": ("dim",),
-    "argmin": ("dim",),
-    "argsort": ("dim",),
-    "multinomial": ("num_samples", "replacement"),
-}
-_VALUES_AND_POSITIONS = {"max": ("dim",), "min": ("dim",), "sort": ("dim",), "topk": ("k", "dim")}
 
 
 def bincount(node: Node, context: Context) -> Edit | None:
@@ -42,14 +31,11 @@ def bincount(node: Node, context: Context) -> Edit | None:
     if "minlength" not in given:
         raise Declined("without `minlength`, the number of bins depends on the data")
     bound = _Bound(given["minlength"], context)
-    if not bound.holds(Origin(given["input"])):
-        raise Declined(
-            "suggested, not applied: `scatter_add_` into `minlength` zeros does not wait, but it fails on a "
-            "larger value, and nothing here shows that there is none"
-        )
-    template = context.helper("count_in_bins", _COUNT) + "({values}, {bins})"
+    is_shown = bound.holds(Origin(given["input"]))
+    condition = f"no value is negative, or as large as `{one_line(given['minlength'])}`"
+    template = context.helper(helpers.COUNT_IN_BINS) + "({values}, {bins})"
     change = replace(node, template, values=given["input"], bins=given["minlength"])
-    return Edit("counts into a tensor of known size", [change], bound.caveat)
+    return Edit("counts into a tensor of known size", [change], "" if is_shown else condition)
 
 
 class _Bound:
@@ -57,24 +43,15 @@ class _Bound:
 
     def __init__(self, bins: Expression, context: Context) -> None:
         self._bins, self._context = bins, context
-        self.caveat = ""
 
     def holds(self, origin: Origin | None) -> bool:
-        if origin is None:
+        if origin is None or origin.item is not None:
             return False
         node, context = origin.value, self._context
-        if origin.item is not None:
-            return origin.item == 1 and self._are_positions(node, _VALUES_AND_POSITIONS)
         if isinstance(node, cst.Name):
-            return self.holds(context.source.origin(node))
-        if isinstance(node, cst.Attribute):
-            return node.attr.value == "indices" and self._are_positions(
-                _resolved(node.value, context), _VALUES_AND_POSITIONS
-            )
+            return _has_no_alias(node, context) and self.holds(context.source.origin(node))
         if isinstance(node, cst.Subscript):
-            is_tensor = context.facts[node.value].are("tensor")
-            item = number(indices(node)[0]) if len(indices(node)) == 1 else None
-            return self.holds(Origin(node.value, None if is_tensor else int(item or 0)))
+            return context.facts[node.value].are("tensor") and self.holds(Origin(node.value))
         if isinstance(node, cst.BinaryOperation):
             return isinstance(node.operator, cst.Modulo) and self._is_at_most_bins(node.right)
         if isinstance(node, cst.Call) and context.source.called(node) == "torch.randint":
@@ -84,7 +61,7 @@ class _Bound:
             return low is not None and low >= 0 and "high" in given and self._is_at_most_bins(given["high"])
         if (called := method_call(node, _MOVES + _RESHAPES)) and not context.source.called(node):
             return self.holds(Origin(called.receiver))
-        return self._are_positions(node, _POSITIONS)
+        return False
 
     def _is_at_most_bins(self, node: Expression) -> bool:
         source = self._context.source
@@ -100,21 +77,12 @@ class _Bound:
             is_same_statement or source.is_unchanged(node, until=self._bins)
         )
 
-    def _are_positions(self, node: Expression, operators: dict[str, tuple[str, ...]]) -> bool:
-        """Positions along a dimension that had as many entries as there are bins, throughout the run."""
-        facts, called = self._context.facts, method_call(node, operators)
-        given = called and self._context.operands(node, called.name, *operators[called.name])
-        if not (called and given):
-            return False
-        default = None if called.name in ("argmax", "argmin", "max", "min") else -1
-        dim = number(given["dim"]) if "dim" in given else default
-        shapes, bins = facts[given["input"]].each("sizes"), facts[self._bins].only("sizes")
-        if not (isinstance(dim, int) and shapes and all(shapes) and bins):
-            return False
-        self.caveat = (
-            f"it relies on `{code(given['input'])}` having at most `{code(self._bins)}` entries to pick from"
-        )
-        return all(shape[dim] == bins[0] for shape in shapes)
+
+def _has_no_alias(name: cst.Name, context: Context) -> bool:
+    """Whether no other use of the variable could keep the tensor, and write to it."""
+    source = context.source
+    others = (each for each in source.mentions(name) if each is not name and source.is_read(each))
+    return context.is_private(name) and all(is_only_read(each, context) for each in others)
 
 
 def repeat_interleave(node: Node, context: Context) -> Edit | None:
@@ -134,7 +102,8 @@ def repeat_interleave(node: Node, context: Context) -> Edit | None:
         raise Declined(
             "the sum of the counts is known only on the device; if you know it, pass `output_size=`"
         )
-    return Edit("passes the length of the result", [set_keyword(node, "output_size", total)])
+    condition = "the counts are never negative, never changed in place, and never one count for all elements"
+    return Edit("passes the length of the result", [set_keyword(node, "output_size", total)], condition)
 
 
 def _total(counts: Expression, use: Node, context: Context) -> str | None:

@@ -1,32 +1,27 @@
-"""Blocking uploads of tensors."""
+"""Blocking uploads of tensors.
+
+An upload need not block if it goes to CUDA, and its source is pageable or is never written again. CUDA sets
+pageable memory aside before the call returns. MPS does not, and a download must be waited for.
+"""
 
 import libcst as cst
 
+from syncbench._fix import helpers
 from syncbench._fix.changes import Change, Replace, replace, set_keyword
 from syncbench._fix.facts import Seen
+from syncbench._fix.inference import cuda_test, is_pageable, of_every_value
 from syncbench._fix.rewrite import Context, Declined, Edit
-from syncbench._fix.source import Source
-from syncbench._fix.syntax import (
-    Expression,
-    MethodCall,
-    Node,
-    code,
-    is_pure,
-    keywords,
-    literal,
-    method_call,
-    walk,
-)
+from syncbench._fix.rewrites.loaders import LOADERS, loader_of, pinning
+from syncbench._fix.syntax import Expression, MethodCall, Node, code, is_pure, keywords, method_call
 
-_LOADERS = ("torch.utils.data.DataLoader", "torch.utils.data.dataloader.DataLoader")
+_SUMMARY = "uploads without blocking"
+_FROM_A_LOADER = f"{_SUMMARY}, from a loader that pins its batches"
+_LEFT_ALONE = "nothing writes to the pinned source until the copy is over"
 _ONLY_READ = ("to", "cuda", "shape", "size", "dtype", "numel")
 
 
 def non_blocking(node: Node, context: Context) -> Edit | None:
-    """`x.to(device)` gains `non_blocking=True`, and the loader of `x` gains `pin_memory=True`.
-
-    CUDA copies pageable memory aside before the call returns, so only a pinned source can race.
-    """
+    """`x.to(device)` gains `non_blocking=`, with a test of whatever the code leaves open."""
     moved = method_call(node, ("to", "cuda", "type_as", "copy_"))
     if (
         not moved
@@ -43,61 +38,41 @@ def non_blocking(node: Node, context: Context) -> Edit | None:
     if "non_blocking" in options or any(context.facts[arg.value].are("bool") for arg in moved.call.args):
         raise Declined("the code itself chooses whether this copy blocks")
     seen = Seen(value for value in seen if not value.on_device)
-    if True in seen.each("pinned") and not _is_left_alone(host, seen, context.source):
-        raise Declined("the pinned source may be written again while a `non_blocking` copy is reading it")
+    device = moved.receiver if moved.name == "copy_" else _destination(moved)
+    to_cuda = "True" if moved.name == "cuda" else device and cuda_test(device, context)
 
-    pinning = _pinned_loaders(seen, context) if _is_left_alone(host, seen, context.source) else []
-    summary = "uploads without blocking" + ", from a loader that pins its batches" * bool(pinning)
-    if not pinning and any(value.large and not value.pinned for value in seen):
-        if not _surely_goes_to_cuda(moved, context.source):
-            raise Declined("over 1 MiB of pageable memory would stall in the driver; pin it where it is made")
-        pinning = [replace(host, "{host}.pin_memory()", host=host)]
-        summary = "pins the tensor, and uploads it without blocking"
-    changes = [*pinning, set_keyword(moved.call, "non_blocking", _flag(moved, host, context))]
+    if to_cuda and (loader := loader_of(host, context)) and (pins := pinning([loader])) is not None:
+        return Edit(_FROM_A_LOADER if pins else _SUMMARY, [*pins, *_flagged(moved, to_cuda)])
+    if True in seen.each("pinned"):
+        if _is_visibly_written(host, context):
+            raise Declined("the pinned source may be written again while a `non_blocking` copy is reading it")
+        condition = "" if _is_private_pinned_copy(host, context) else _LEFT_ALONE
+        return Edit(_SUMMARY, _flagged(moved, to_cuda), condition) if to_cuda else None
+    if True in seen.each("large"):
+        return _pinned_first(moved, host, to_cuda, seen, context) if to_cuda else None
+    if to_cuda and is_pageable(host, context):
+        return Edit(_SUMMARY, _flagged(moved, to_cuda))
+    if to_cuda and isinstance(host, cst.Name | cst.Attribute | cst.Subscript) and is_pure(host):
+        tests = [to_cuda] * (to_cuda != "True") + [f"not {code(host)}.is_pinned()"]
+        return Edit(_SUMMARY, _flagged(moved, " and ".join(tests)))
+    if moved.name == "cuda" and not moved.call.args:
+        device = cst.SimpleString('"cuda"')
+    elif not (
+        moved.name == "to"
+        and len(moved.call.args) == 1
+        and device
+        and context.facts[device].are("device", "str")
+    ):
+        return None
+    template = f"{context.helper(helpers.TO_DEVICE)}({{host}}, {code(device)})"
+    return Edit(_SUMMARY, [replace(moved.call, template, host=host)], moved=[device])
+
+
+def _flagged(moved: MethodCall, flag: str) -> list[Change]:
+    changes: list[Change] = [set_keyword(moved.call, "non_blocking", flag)]
     if moved.name == "type_as":
         method = moved.call.func
         changes.append(Replace(method, lambda now: now(method).with_changes(attr=cst.Name("to"))))
-    return Edit(summary, changes)
-
-
-def _is_left_alone(host: Expression, seen: Seen, source: Source) -> bool:
-    """Whether nothing writes to the tensor after its upload."""
-    if seen.are("tensor", from_loader=True):
-        return not (isinstance(host, cst.Name) and _is_written_later(host, source))
-    if pinned := method_call(host, ["pin_memory"]):
-        return not isinstance(pinned.receiver, cst.Name) or not _is_written_later(pinned.receiver, source)
-    origin = source.origin(host) if isinstance(host, cst.Name) else None
-    if not (isinstance(host, cst.Name) and origin and isinstance(origin.value, cst.Call)):
-        return False
-    is_new = method_call(origin.value, ["pin_memory"]) or source.called(origin.value).startswith("torch.")
-    uses = (source.parent(name) for name in source.mentions(host) if source.is_read(name))
-    return bool(is_new) and all(
-        isinstance(use, cst.Attribute) and use.attr.value in _ONLY_READ for use in uses
-    )
-
-
-def _is_written_later(name: cst.Name, source: Source) -> bool:
-    """In `x = x.to(device)` the name goes on to the copy, so later writes do not reach the source."""
-    statement = source.statement_of(name)
-    mentions = source.mentions(name)
-    if any(source.statement_of(each) is statement and not source.is_read(each) for each in mentions):
-        return False
-    return any(source.is_written(each) and source.start(each) > source.start(name) for each in mentions)
-
-
-def _pinned_loaders(seen: Seen, context: Context) -> list[Change]:
-    """Empty unless every pageable value comes from a loader that can be changed."""
-    changes: list[Change] = []
-    for made_at in {value.made_at for value in seen if not value.pinned}:
-        made = context.maker(made_at, _LOADERS)
-        options = keywords(made[0]) if made else None
-        if (
-            not made
-            or options is None
-            or ("pin_memory" in options and literal(options["pin_memory"]) is not False)
-        ):
-            return []
-        changes.append(set_keyword(made[0], "pin_memory", "True"))
     return changes
 
 
@@ -106,24 +81,43 @@ def _destination(moved: MethodCall) -> Expression | None:
     return (keywords(moved.call) or {}).get("device", first)
 
 
-def _surely_goes_to_cuda(moved: MethodCall, source: Source) -> bool:
-    """`pin_memory()` raises on a machine without a GPU, where `device` may have become the CPU."""
-    device = _destination(moved)
-    if isinstance(device, cst.Name) and (origin := source.origin(device)) and origin.item is None:
-        device = origin.value
-    if isinstance(device, cst.Call) and source.called(device) == "torch.device" and device.args:
-        device = device.args[0].value
-    return moved.name == "cuda" or (moved.name == "to" and str(literal(device)).startswith("cuda"))
+def _pinned_first(moved: MethodCall, host: Expression, to_cuda: str, seen: Seen, context: Context) -> Edit:
+    """For a source so large that its copy would stall in the driver."""
+    made = [context.maker(made_at, LOADERS) for made_at in seen.each("made_at")]
+    if all(made) and (pins := pinning([each[0] for each in made if each])):
+        return Edit(_FROM_A_LOADER, [*pins, *_flagged(moved, to_cuda)], _LEFT_ALONE)
+    if to_cuda != "True":  # `pin_memory()` raises on a machine without a GPU
+        raise Declined("over 1 MiB of pageable memory would stall in the driver; pin it where it is made")
+    changes = [replace(host, "{host}.pin_memory()", host=host), *_flagged(moved, to_cuda)]
+    condition = "" if is_pageable(host, context) else "the source is never pinned already, nor on a device"
+    return Edit("pins the tensor, and uploads it without blocking", changes, condition)
 
 
-def _flag(moved: MethodCall, host: Expression, context: Context) -> str:
-    """A helper that is told its device may also be used for downloads, and those must go on blocking."""
-    source, device = context.source, _destination(moved)
-    if moved.name != "to" or device is None or not source.is_parameter(device):
-        return "True"
-    loops = (node for node in source.ancestors(host) if isinstance(node, cst.For))
-    parts = (part for loop in loops for part in walk(loop.iter) if isinstance(part, Expression))
-    if any(context.facts[part].are("loader") for part in parts):
-        return "True"
-    is_named = isinstance(host, cst.Name | cst.Attribute | cst.Subscript) and is_pure(host)
-    return f"{code(host)}.is_cpu" if is_named else "True"
+def _is_visibly_written(host: Expression, context: Context) -> bool:
+    """In `x = x.to(device)` the name goes on to the copy, so later writes do not reach the source."""
+    source = context.source
+    mentions = source.mentions(host) if isinstance(host, cst.Name) else []
+    if any(source.statement_of(each) is context.statement and not source.is_read(each) for each in mentions):
+        return False
+    return any(map(source.is_written, mentions))
+
+
+def _is_private_pinned_copy(node: Expression, context: Context) -> bool:
+    """`pin_memory()` of a tensor that is pinned already gives that very tensor, which others may write to."""
+    if pinned := method_call(node, ["pin_memory"]):
+        is_shared = isinstance(parent := context.source.parent(node), cst.Assign) and len(parent.targets) > 1
+        return not is_shared and is_pageable(pinned.receiver, context)
+    source = context.source
+    if not (isinstance(node, cst.Name) and context.is_private(node)):
+        return False
+    uses = (source.parent(name) for name in source.mentions(node) if source.is_read(name))
+    is_only_read = all(isinstance(use, cst.Attribute) and use.attr.value in _ONLY_READ for use in uses)
+    return is_only_read and of_every_value(node, context, _is_private_pinned_copy)
+
+
+def uploaded(host: str, device: Expression, context: Context, *, is_pageable: bool) -> str:
+    """A template that sends the new tensor `host` to `{device}`."""
+    to_cuda = cuda_test(device, context)
+    if to_cuda and is_pageable:
+        return f"{host}.to({{device}}, non_blocking={to_cuda})"
+    return f"{context.helper(helpers.TO_DEVICE)}({host}, {{device}})"

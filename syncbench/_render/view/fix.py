@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from syncbench._record.result import Fix, KeptEdit, LeftSite
 from syncbench._render.blocks import Block, Bullets, Code, Line, Paragraph, Strong, Table, View, joined, prose
-from syncbench._text.units import counted
+from syncbench._text.units import counted, listed
 
 _LEAST_REASONS = 6
 
@@ -39,6 +39,11 @@ def without_tables(view: View) -> View:
 def _edits(edits: list[KeptEdit]) -> Line:
     summaries = "; ".join(dict.fromkeys(edit.summary for edit in edits))
     caveats = "".join(f" Mind that {text}." for text in dict.fromkeys(e.caveat for e in edits if e.caveat))
+    conditions = dict.fromkeys(edit.condition for edit in edits if edit.condition)
+    caveats += "".join(f" Unsafe: it is right if {text}." for text in conditions)
+    if lines := sorted({line for edit in edits for line in edit.unreached}):
+        alike = f"line{'s' * (len(lines) > 1)} {listed([str(line) for line in lines])}"
+        caveats += f" The run never reached {alike}, which may need the same."
     return [Code(f"{edits[0].file}:{edits[0].line}"), *prose(f" {summaries}.{caveats}")]
 
 

@@ -3,7 +3,7 @@ import textwrap
 import pytest
 from hypothesis import given
 
-from tests.fix.bench import assert_left, assert_same, cuda, fixed, seeded, tensors
+from tests.fix.bench import assert_left, assert_same, cuda, fixed, fixed_if, seeded, tensors
 
 TRAINERS = """
 if (
@@ -26,7 +26,9 @@ if (
     and step >= 0
 ):
     # a bad loss counts as the mean
-    total += torch.where(torch.isnan(loss) | torch.isinf(loss), total / (1 + step), loss)
+    total += torch.where(
+        torch.isnan(loss) | torch.isinf(loss), total / (1 + step), loss
+    )
 else:
     total += loss
 """
@@ -55,7 +57,7 @@ def example():
     ],
 )
 def test_both_branches_hold_though_the_run_took_one(body):
-    result = fixed(in_loop(body), example)
+    result = fixed_if("either value", in_loop(body), example)
 
     @seeded
     @given(tensors((5,)))
@@ -66,8 +68,19 @@ def test_both_branches_hold_though_the_run_took_one(body):
     check()
 
 
+def test_a_sum_of_detached_values_is_safe():
+    result = fixed(in_loop("if loss.isfinite():\n    total += loss.detach()"), example)
+
+    @seeded
+    @given(tensors((5,)))
+    def check(losses):
+        assert_same(result, losses.requires_grad_(), True)
+
+    check()
+
+
 def test_the_trainers_filter_keeps_its_check_its_comment_and_its_layout():
-    assert fixed(in_loop(TRAINERS), example).code.endswith(in_loop(TRAINERS_FIXED))
+    assert fixed(in_loop(TRAINERS), example, unsafe=True).code.endswith(in_loop(TRAINERS_FIXED))
 
 
 @pytest.mark.parametrize(
@@ -83,10 +96,12 @@ def test_the_trainers_filter_keeps_its_check_its_comment_and_its_layout():
         ("if loss.isnan():\n    total += missing\nelse:\n    total += loss", "computes both"),
         ("if loss.isnan():\n    step += 1", "kept in Python"),
         ("if loss.isnan():\n    loss = loss.half()", "differ in dtype"),
+        ("if loss.isfinite():\n    total += losses.max()", "empty tensor"),
+        ("bucket = total if loss > 0 else loss\nbucket += 1", "in place"),
     ],
 )
 def test_a_branch_that_does_more_than_choose_is_left(body, reason):
-    assert_left(in_loop(body), example, reason)
+    assert_left(in_loop(body), example, reason, unsafe=True)
 
 
 def test_a_choice_between_values_with_gradients_is_left():

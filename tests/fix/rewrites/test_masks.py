@@ -1,13 +1,15 @@
 import pytest
 import torch
 from hypothesis import given
+from hypothesis import strategies as st
 
-from tests.fix.bench import assert_left, assert_same, cuda, fixed, masks, seeded, tensors
+from tests.fix.bench import assert_left, assert_same, cuda, fixed, fixed_if, masks, seeded, tensors
 
 
 def function(expression):
     *first, last = expression.split("; ")
-    return "\n    ".join(["def f(a, b, mask, rows):", *first, f"return {last}\n"])
+    head = ["def f(a, b, mask, rows):", "mask, rows = mask.bool(), rows.bool()"]
+    return "\n    ".join([*head, *first, f"return {last}\n"])
 
 
 def example():
@@ -21,8 +23,7 @@ def example():
         "a[a > 0].mean()",
         "a[rows].sum()",  # square, so a mask that was broadcast along the wrong dimension would go unnoticed
         "torch.mean(a[rows])",
-        "a.masked_select(mask).sum()",
-        "torch.masked_select(a, mask[:1]).mean()",
+        "a.masked_select(a > 0).sum()",
         "a[mask].log().sum()",
         "-torch.sqrt(a[rows]).mean()",
         "(a[mask] / b[mask]).sum()",
@@ -48,10 +49,27 @@ def test_values_and_gradients_are_the_same(expression):
     check()
 
 
+@pytest.mark.parametrize("expression", ["a[picks].sum()", "(a[picks] + 1).mean()"])
+def test_another_caller_may_give_positions_or_other_dimensions(expression):
+    result = fixed(f"def f(a, picks):\n    return {expression}\n", lambda: (cuda(3), cuda(3) > -9))
+
+    @seeded
+    @given(tensors((3, 3)), masks((3,)) | masks((3, 3)) | tensors((3,), [torch.long], st.integers(0, 2)))
+    def check(a, picks):
+        assert_same(result, a.requires_grad_(), picks, exact=False)
+
+    check()
+
+
+def test_a_guard_needs_a_mask_that_is_known_to_be_one():
+    code = "def f(a, picks):\n    return a[picks].log().sum()\n"
+    fixed_if("never holds positions", code, lambda: (cuda(3), cuda(3) > -9))
+
+
 def test_a_mean_in_half_precision_does_not_overflow():
     result = fixed(function("a[mask].mean()"), example)
     many = torch.full((300, 300), 2.0, dtype=torch.half)
-    assert result.after(many, None, many > 0, None) == 2
+    assert result.after(many, None, many > 0, many) == 2
 
 
 @pytest.mark.parametrize(

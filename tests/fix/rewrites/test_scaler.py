@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from syncbench._capture import backends
-from tests.fix.bench import assert_left, assert_same, fixed, seeded
+from tests.fix.bench import assert_left, assert_same, fixed, fixed_if, seeded
 
 TRAINING = """
 def f(factors):
@@ -53,3 +53,11 @@ def test_updates_are_the_same_whichever_steps_overflow(optimizer):
 )
 def test_what_fusing_would_change_is_left(optimizer, use, reason):
     assert_left(TRAINING.format(optimizer, use), lambda: [[1.0]], reason)
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["factor or optimizer.load_state_dict({}); ", "resumable = [optimizer]; ", "optimizer.state_dict(); "],
+)
+def test_an_optimizer_whose_state_may_travel_is_fused_only_when_asked(use):
+    fixed_if("saved without `fused`", TRAINING.format("Adam(model.parameters())", use), lambda: [[1.0]])

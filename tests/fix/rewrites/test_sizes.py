@@ -30,7 +30,8 @@ def example():
     ],
 )
 def test_the_result_is_the_same(body):
-    result = fixed(function(body), example)
+    result = fixed(function(body), example, unsafe=True)
+    assert bool(result.conditions) != ("randint" in body or "% n" in body)
 
     @seeded
     @given(tensors((3, 4), [torch.float32]), st.lists(st.integers(0, 3), min_size=3, max_size=3))
@@ -44,16 +45,16 @@ def test_the_result_is_the_same(body):
     ("body", "reason"),
     [
         ("x.argmax(1).bincount()", "without `minlength`"),
-        ("(x > 9).sum(1).bincount(minlength=n)", "suggested, not applied"),
-        ("x.argmax(1).bincount(minlength=2)", "suggested, not applied"),
-        ("picks = x.argmax(1); picks += 0; picks.bincount(minlength=n)", "suggested, not applied"),
-        ("picks = x.argmax(1) % n; n -= 0; picks.bincount(minlength=n)", "suggested, not applied"),
+        ("(x > 9).sum(1).bincount(minlength=n)", "`--unsafe`"),
+        ("x.argmax(1).bincount(minlength=2)", "`--unsafe`"),
+        ("picks = x.argmax(1); picks += 0; picks.bincount(minlength=n)", "`--unsafe`"),
+        ("picks = x.argmax(1) % n; n -= 0; picks.bincount(minlength=n)", "`--unsafe`"),
         ("x.repeat_interleave(x.argmax(1), 0)", "known only on the device"),
         (
             "k = torch.tensor(sizes).cuda(non_blocking=True); sizes.append(0); x.repeat_interleave(k, 0)",
             "known only on the device",
         ),
-        ("torch.linalg.inv(x[:, :3])", "`torch.linalg.inv_ex`"),
+        ("picks = x.argmax(1) % n; other = picks.view(-1); picks.bincount(minlength=n)", "`--unsafe`"),
     ],
 )
 def test_what_only_held_in_this_run_is_left(body, reason):

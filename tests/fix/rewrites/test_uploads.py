@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 
 from syncbench._capture import backends
-from tests.fix.bench import assert_left, assert_same, cuda, fixed, seeded, tensors
+from tests.fix.bench import assert_left, assert_same, cuda, fixed, fixed_if, seeded, tensors
 
 LOADER = """
     def f(data, device):
@@ -25,7 +25,7 @@ def test_batches_are_the_same_and_only_their_loader_pins():
     result = fixed(LOADER, lambda: (torch.randn(4, 2), "cuda"))
     assert "        batch_size=2,  # small\n        pin_memory=True,\n    )\n" in result.code
     assert "DataLoader(data)\n" in result.code
-    assert "value.to(device, non_blocking=True)" in result.code
+    assert 'value.to(device, non_blocking=str(device).startswith("cuda"))' in result.code
 
     @seeded
     @given(tensors((3, 2)))
@@ -39,20 +39,61 @@ def test_batches_are_the_same_and_only_their_loader_pins():
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ("host.cuda()", "host.cuda(non_blocking=True)"),
-        ("host.type_as(x)", "host.to(x, non_blocking=True)"),
-        ("x.copy_(host)", "x.copy_(host, non_blocking=True)"),
-        ("host.pin_memory().to('cuda')", "host.pin_memory().to('cuda', non_blocking=True)"),
-        ("host.repeat(2**18).cuda()", "host.repeat(2**18).pin_memory().cuda(non_blocking=True)"),
+        ("host.cuda()", "host.cuda(non_blocking=not host.is_pinned())"),
+        ("(host + 1).cuda()", "(host + 1).cuda(non_blocking=True)"),
+        ("host.detach().to(x.device)", "_to_device(host.detach(), x.device)"),
+        ("host.type_as(x)", "host.to(x, non_blocking=x.is_cuda and not host.is_pinned())"),
+        ("x.copy_(host)", "x.copy_(host, non_blocking=x.is_cuda and not host.is_pinned())"),
+        ("host.clone().pin_memory().to('cuda')", "host.clone().pin_memory().to('cuda', non_blocking=True)"),
+        ("torch.rand(2**19).cuda()", "torch.rand(2**19).pin_memory().cuda(non_blocking=True)"),
     ],
 )
 def test_other_spellings(before, after):
     assert after in fixed(f"def f(host, x):\n    return {before}\n", lambda: (torch.ones(2), cuda(2))).code
 
 
-def test_a_helper_that_could_also_download_blocks_when_it_does():
+class Source:
+    """Stands for a tensor, since the simulator has no MPS."""
+
+    def __init__(self, is_pinned):
+        self.is_pinned = lambda: is_pinned
+
+    def to(self, device, non_blocking=False):
+        return non_blocking
+
+
+def test_for_other_callers_it_blocks_unless_pageable_memory_goes_to_cuda():
     result = fixed("def f(x, device):\n    return x.to(device)\n", lambda: (torch.ones(2), "cuda"))
-    assert "x.to(device, non_blocking=x.is_cpu)" in result.code
+    for device in ("cuda:1", torch.device("cuda"), "mps", torch.device("mps"), "cpu", None):
+        for is_pinned in (False, True):
+            assert result.after(Source(is_pinned), device) == ("cuda" in str(device) and not is_pinned)
+
+
+@pytest.mark.parametrize(
+    ("options", "use"),
+    [
+        ("", "batch.zero_()"),
+        ("", "kept = batch; kept[0] = 0"),
+        ("", "str(batch)"),
+        (", collate_fn=torch.stack", "pass"),
+        (", batch_size=None", "pass"),
+    ],
+)
+def test_a_loader_does_not_pin_batches_that_may_be_written_or_reused(options, use):
+    code = f"""
+        def f(data):
+            for batch in torch.utils.data.DataLoader(data{options}):
+                batch.cuda()
+                {use}
+    """
+    result = fixed(code, lambda: [torch.ones(2, 2)])
+    assert "pin_memory" not in result.code
+    assert "not batch.is_pinned()" in result.code
+
+
+def test_an_upload_beside_another_stream_is_unsafe():
+    code = "def f(x):\n    with torch.cuda.stream(torch.cuda.Stream()):\n        return x.cuda()\n"
+    fixed_if("no other stream", code, lambda: [torch.ones(2)])
 
 
 def test_a_pinned_constant_need_not_block():
@@ -66,7 +107,8 @@ def test_a_pinned_constant_need_not_block():
             "staging = host.pin_memory()\n    staging.cuda()\n    if not x.numel(): staging.zero_()",
             "written again",
         ),
-        ("staging = host.pin_memory()\n    staging.cuda()\n    str(staging)", "written again"),
+        ("staging = host.clone().pin_memory()\n    staging.cuda()\n    str(staging)", "`--unsafe`"),
+        ("host.pin_memory().cuda()", "`--unsafe`"),
         ("host.cuda(non_blocking=False)", "itself chooses"),
         ("host.repeat(2**18).to(x.device)", "stall"),
     ],
