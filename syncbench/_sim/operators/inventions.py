@@ -110,7 +110,10 @@ def constant_result(name: str, call: Call, result: Layout, pointwise: Callable[.
     if result.dtype.is_floating_point or result.dtype.is_complex or not result.numel:
         return 0
     if pointwise:
-        return int(pointwise(*map_tensors(_one_element, tuple(call.args)), **call.kwargs))
+        try:
+            return int(on_one_element(pointwise, call))
+        except RuntimeError:  # an invented divisor of 0, since wrong types have raised already
+            return 0
     source = call.args[0] if call.args else None
     if not isinstance(source, Tensor):
         return 0
@@ -119,6 +122,17 @@ def constant_result(name: str, call: Call, result: Layout, pointwise: Callable[.
     if name in _COUNT:
         return constant * source.numel() // result.numel
     return constant if name in _KEEP_CONSTANT else 0
+
+
+def on_one_element(
+    run: Callable[..., Any], call: Call, pick: Callable[[Tensor], Tensor] | None = None
+) -> Any:
+    """Run a pointwise operator with each tensor cut down to one element, which has no memory format."""
+    pick = pick or _one_element
+    options = {
+        name: map_tensors(pick, value) for name, value in call.kwargs.items() if name != "memory_format"
+    }
+    return run(*map_tensors(pick, tuple(call.args)), **options)
 
 
 def _one_element(tensor: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 It stands where the CPU's kernel would run, so the rules on syncs have had their say already.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from syncbench._sim.operators.inventions import (
     invent,
     layout_of,
     map_tensors,
+    on_one_element,
     plausible,
     with_values,
 )
@@ -35,11 +37,18 @@ from syncbench._sim.rules.forms import Call, Computes
 Run = Callable[..., Any]
 
 _META = torch.device("meta")
+_TRIALS = torch.Generator()
 _MOST_INVENTED_ELEMENTS = 1 << 25
 _MOST_CACHED_LAYOUTS = 2000
 _TOUCH_NO_VALUES = ("_unsafe_view", "unsafe_", "set_", "record_stream", "wait_tensor", "_wrap_tensor", "is_")
 _OVERWRITE = ("copy_", "fill_", "zero_", "normal_", "uniform_", "random_")
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "convolution")
+_KEEP_CHANNELS_LAST = {
+    "convolution": 2,
+    **dict.fromkeys(("channel_shuffle", "max_unpool2d", "pixel_shuffle", "replication_pad2d"), 1),
+}
+"""With how many of their first arguments decide it."""
+_INDEX_ALONG_DIM = ("gather", "index_add", "index_copy", "index_select", "scatter")
 _RECEIVE = ("broadcast_", "recv_", "scatter_")
 
 
@@ -126,6 +135,9 @@ class _Skipper:
         if name == "native_batch_norm":  # its schema does not say that it updates these
             self._written = [*self._written, "running_mean", "running_var"]
         self._layouts: dict[object, Any] = {}
+        is_random_fill = torch.Tag.nondeterministic_seeded in operator.tags and self._is_in_place
+        self._can_be_tried = (self._is_pointwise or is_random_fill) and not self._outs
+        self._tried: set[object] = set()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = Call(args, kwargs, self._parameters)
@@ -197,6 +209,7 @@ class _Skipper:
         targets = self._targets(call)
         if not (inputs.large_hollow or any(map(_is_heavy, targets)) or self._writes_hollow(targets, inputs)):
             return self._compute(call, inputs)
+        self._check(call)
         if self._is_pointwise or self._name == "copy_":
             for source in inputs.tensors[1:]:
                 if source.dim() and source.shape != targets[0].shape:
@@ -231,7 +244,11 @@ class _Skipper:
 
     def _check(self, call: Call) -> None:
         """Common mistakes that the meta kernels let pass."""
-        if self._name in _PRODUCTS and "out_dtype" not in self._parameters:
+        if self._can_be_tried:
+            self._try_small(call)
+        elif self._name.startswith(_INDEX_ALONG_DIM) and {"dim", "index"} <= self._parameters.keys():
+            _check_bounds(call["self"], call["dim"], call["index"])
+        elif self._name in _PRODUCTS and "out_dtype" not in self._parameters:
             if len(types := {tensor.dtype for tensor in tensors_in(call.args)}) > 1:
                 names = " and ".join(sorted(map(str, types)))
                 raise RuntimeError(f"{self._name}: expected operands of one dtype, but got {names}")
@@ -239,6 +256,21 @@ class _Skipper:
             table, indices = call.args[:2]
             if ((indices < 0) | (indices >= len(table))).any():
                 raise IndexError("index out of range in self")
+
+    def _try_small(self, call: Call) -> None:
+        """The real kernel checks types and parameters, and one element is enough for that."""
+        arguments = map_tensors(
+            lambda tensor: (tensor.dtype, not tensor.dim()), (*call.args, *call.kwargs.values())
+        )
+        if (key := _key(arguments, not self._is_pointwise)) in self._tried:
+            return
+        small = Call(call.args, {**call.kwargs, **_own_generator(call)}, call.parameters)
+        with contextlib.suppress(NotImplementedError):  # for a type that only CUDA has a kernel for
+            on_one_element(
+                self._run, small, lambda like: torch.ones((1,) * min(like.dim(), 1), dtype=like.dtype)
+            )
+        if len(self._tried) < _MOST_CACHED_LAYOUTS:
+            self._tried.add(key)
 
     def _selected(self, call: Call) -> Tensor | None:
         """Selecting by a mask needs only the number of its true elements."""
@@ -276,8 +308,8 @@ class _Skipper:
                 options["device"] = _META
             try:
                 result = self._run_on_meta(*map_tensors(_on_meta, tuple(args)), **options)
-                if self._name == "convolution":
-                    result = _laid_out_like(result, args[:2])
+                if deciding := _KEEP_CHANNELS_LAST.get(self._name):
+                    result = _laid_out_like(result, args[:deciding])
                 layouts = map_tensors(layout_of, result)
             except Exception as error:
                 layouts = error.with_traceback(None)
@@ -328,9 +360,23 @@ def _adopt(tensor: Tensor, other: Tensor) -> Tensor:
 
 
 def _laid_out_like(result: Tensor, operands: Args) -> Tensor:
-    """A convolution has channels last if its input or its weight has. The meta kernel leaves that out."""
+    """The result has channels last if one of the operands has. The meta kernel leaves that out."""
     forms = {suggest_memory_format(_on_meta(each)) for each in operands} - {torch.contiguous_format}
     return torch.empty_like(result, memory_format=forms.pop()) if forms else result
+
+
+def _own_generator(call: Call) -> Kwargs:
+    """So that a trial takes nothing from the program's random numbers."""
+    return {"generator": _TRIALS} if call.parameters.get("generator", (-1,))[0] >= len(call.args) else {}
+
+
+def _check_bounds(source: Tensor, dim: int, index: Tensor) -> None:
+    """Real indices are held to the size, which is known without values."""
+    if source.dim() and index.numel() and not values.is_invented(index):
+        size = source.size(dim)
+        for end in (int(index.min()), int(index.max())):
+            if not -size <= end < size:
+                raise RuntimeError(f"index {end} is out of bounds for dimension {dim} with size {size}")
 
 
 def _is_mask(index: Tensor | None) -> bool:

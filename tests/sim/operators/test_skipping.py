@@ -12,6 +12,7 @@ from syncbench._events import Wait
 from syncbench._options import RunOptions
 from syncbench._sim.device.gpu import CannotSimulateError
 from syncbench._sim.device.values import LARGE, is_hollow, is_invented
+from tests.support import ROOT, python
 
 
 @pytest.fixture
@@ -153,3 +154,34 @@ def test_the_next_backend_computes_again():
         with backends.running("sim", options=RunOptions(shapes_only=shapes_only)):
             totals.append(torch.ones(4 * LARGE, device="cuda").sum().item())
     assert totals[0] < 1 < totals[1] == 4 * LARGE
+
+
+def test_large_bytes_change_their_layout(waits):
+    images = large(128, 3, 224, 224).byte().contiguous(memory_format=torch.channels_last)
+    assert (images.dtype, images.stride(1)) == (torch.uint8, 1)
+    assert F.pixel_shuffle(large(8, 8, 64, 64).to(memory_format=torch.channels_last), 2).stride(1) == 1
+
+
+def test_an_invented_divisor_is_no_error(waits):
+    assert (3 % large().long()).shape == (1024, 1024)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        (lambda x: x.long().add_(0.5), "can't be cast"),
+        (lambda x: x.uniform_(3, -1), "from=3 > to=-1"),
+        (lambda x: x.gather(0, torch.tensor([[1024]], device="cuda")), "out of bounds"),
+        (lambda x: x.scatter_(1, torch.tensor([[2000]], device="cuda"), 1), "out of bounds"),
+    ],
+)
+def test_mistakes_that_need_no_values_raise(waits, mistake, complaint):
+    with pytest.raises(RuntimeError, match=complaint):
+        mistake(large())
+
+
+@pytest.mark.extended
+@pytest.mark.one_release
+def test_torchs_operator_samples_agree_with_the_run_with_values():
+    done = python(ROOT / "tests" / "exams" / "shapes_only_exam.py")
+    assert done.returncode == 0, done.stdout + done.stderr
