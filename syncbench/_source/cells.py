@@ -1,0 +1,37 @@
+"""The code of a Jupyter notebook."""
+
+import ast
+import json
+import warnings
+
+from syncbench._errors import UsageError
+
+
+def code_cells(path: str) -> dict[int, str]:
+    """By their place among all its cells, from 1."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            notebook = json.load(file)
+        language = notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python").lower()
+        cells = {
+            number: "".join(cell["source"])
+            for number, cell in enumerate(notebook["cells"], 1)
+            if cell["cell_type"] == "code"
+        }
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read it: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise UsageError(f"{path}: it is not a Jupyter notebook of format 4") from None
+    if not language.startswith("python"):
+        raise UsageError(f"{path}: it is not a notebook in Python")
+    return cells
+
+
+def is_python(source: str) -> bool:
+    """Whether a cell does without IPython's syntax."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(source)
+    except (SyntaxError, ValueError):
+        return False
+    return "get_ipython()" not in source
