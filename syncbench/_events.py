@@ -184,10 +184,13 @@ class Stall(BaseEvent):
 
     Of kind "upload", it is a copy of `nbytes`, which is a `Launch` as well.
     Of kind "explicit", it is `empty_cache()`.
+    Of kind "unknown", it is work that belongs to a warm-up, and its `op` is a key of `WARM_UP`.
     """
 
     sync: Sync
     nbytes: int = 0
+    changes: str = ""
+    """What made that work necessary again."""
 
 
 LARGEST_QUIET_UPLOAD = 1 << 20

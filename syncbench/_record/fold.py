@@ -23,6 +23,7 @@ from syncbench._record.merge import as_rank, in_report_order, merge_ranks
 from syncbench._record.paths import commonest
 from syncbench._record.result import Race, Run, Site
 from syncbench._record.steps import Route, StepTally
+from syncbench._record.warm_up import has_settled
 
 
 class Fold:
@@ -53,6 +54,7 @@ class _SiteTotals:
     count: int = 0
     blocked_us: float | None = 0.0
     nbytes: int | None = None
+    changes: str = ""
     reads_invented: bool = False
 
 
@@ -78,6 +80,7 @@ class _RankFold:
             case Stall():
                 totals = self._count(event.sync, is_stall=True)
                 totals.blocked_us, totals.nbytes = None, max(totals.nbytes or 0, event.nbytes) or None
+                totals.changes = event.changes
             case StepBegin():
                 self._tallies[event.basis].begin()
                 if not self._tallies["marked"].steps:  # step() marks only ends: borrow the end of set-up
@@ -108,6 +111,10 @@ class _RankFold:
         tally = self._tallies[basis or "marked"]
         found = {key: _site(totals) for key, totals in self._sites.items()}
         tally.finish(found, () if basis == "marked" else loops)  # nothing trails a mark
+        if source == "sim":  # a trace's reader has chosen among its own
+            found = {
+                key: site for key, site in found.items() if not (key[0] and has_settled(site, tally.steps))
+            }
         sites, stalls = (
             in_report_order(site for key, site in found.items() if key[0] is is_stall)
             for is_stall in (False, True)
@@ -140,6 +147,7 @@ def _site(totals: _SiteTotals) -> Site:
         count=totals.count,
         blocked_us=totals.blocked_us,
         nbytes=totals.nbytes,
+        changes=totals.changes,
         statement=sync.site.statement if sync.site else "",
         excerpt=sync.site.excerpt if sync.site else None,
         repository_path=sync.site.repository_path if sync.site else None,

@@ -15,6 +15,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from syncbench import _out
 from syncbench._cuda import marks
@@ -25,6 +26,7 @@ from syncbench._record.result import Run
 from syncbench._text.units import counted, duration, listed
 from syncbench._traces.analysis import Analysis, analyse
 from syncbench._traces.kineto import read_kineto
+from syncbench._traces.stalls import steady_stalls
 from syncbench._traces.tables import Trace
 from syncbench._traces.waits import TracedWait
 from syncbench._traces.window import window
@@ -74,6 +76,12 @@ def add_measurements(run: Run, trace_path: Path, syncs: Sequence[Sync]) -> list[
     for site in run.sites:
         if site.key in blocked_us:
             site.blocked_us = round(fmean(blocked_us[site.key]) * site.count, 3)
+    if stalls := steady_stalls(analysis, warmed_up=True, strays=strays):
+        # Their rhythm is that of the traced steps alone, which are not numbered as the run's are.
+        run.stalls = [*run.stalls, *(structs.replace(each, periodic_steps=[]) for each in stalls)]
+        run.notes.append(
+            f"The stalls that the profiler found were counted in {counted(len(steps), 'step')} only."
+        )
     if strays:
         run.note_on_times(_note_on_strays(strays, len(steps)))
     renamed = [(wait, joined.get(index, as_traced)) for index, (wait, as_traced) in enumerate(traced)]

@@ -10,6 +10,7 @@ from syncbench._record.result import Environment, Run
 from syncbench._record.steps import LISTED_TRACE_STEPS
 from syncbench._traces.analysis import Analysis
 from syncbench._traces.frames import publishable
+from syncbench._traces.stalls import steady_stalls
 
 _NOTABLE_SHARE = 0.05
 
@@ -17,7 +18,8 @@ _NOTABLE_SHARE = 0.05
 def rank_run(analysis: Analysis, *, name: str, variant: str) -> Run:
     steps, basis = analysis.steps.steps, analysis.steps.basis
     # A profiler's schedule usually skips the cold steps, so a first step that is not number 0 is warm.
-    fold = Fold(warmed_up=basis is None or (basis == "marked" and steps[0].name != "0"))
+    warmed_up = basis is None or (basis == "marked" and steps[0].name != "0")
+    fold = Fold(warmed_up=warmed_up)
     by_step: defaultdict[SiteKey, dict[int, int]] = defaultdict(dict)
     for event, step in _events(analysis):
         fold.add(event)
@@ -31,6 +33,7 @@ def rank_run(analysis: Analysis, *, name: str, variant: str) -> Run:
         site.blocked_us = site.blocked_us and round(site.blocked_us, 3)
     trace = analysis.trace
     run.step_basis = basis
+    run.stalls = steady_stalls(analysis, warmed_up=warmed_up)
     run.times = analysis.times()
     run.used_device = len(trace.calls) > 0 or len(trace.work) > 0
     run.environment = Environment(gpu=trace.gpu and publishable(trace.gpu))

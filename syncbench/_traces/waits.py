@@ -89,6 +89,29 @@ def find_waits(trace: Trace, roles: CallRoles) -> list[TracedWait]:
     return sorted(waits, key=lambda wait: wait.start_us)
 
 
+def find_allocations(trace: Trace, roles: CallRoles) -> list[TracedWait]:
+    """The calls that take memory from the driver or give it back, in order of time."""
+    is_allocation = roles.among("allocation")
+    if not is_allocation.any():
+        return []
+    order = _outermost_by_thread(trace)
+    calls = []
+    for row in np.sort(order[is_allocation[order]]).tolist():
+        start_us, length_us, thread, *_ = trace.calls[row].item()
+        calls.append(
+            TracedWait(
+                rows=(row,),
+                role="allocation",
+                thread=thread,
+                start_us=start_us,
+                end_us=start_us + length_us,
+                blocked_us=length_us,
+                direction=None,
+            )
+        )
+    return calls
+
+
 def last_unfollowed_device_sync(trace: Trace, roles: CallRoles, waits: list[TracedWait]) -> TracedWait | None:
     """How the profiler's closing sync looks in a trace without stacks."""
     last = next((wait for wait in reversed(waits) if wait.role == "device_sync"), None)

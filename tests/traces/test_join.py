@@ -65,6 +65,15 @@ def test_a_wait_that_only_one_side_saw_disturbs_no_other(tmp_path):
     assert "1 wait that no site accounts for (in aten::mode), blocking for 10" in run.notes[0]
 
 
+def test_a_librarys_wait_in_each_step_is_a_stall(tmp_path):
+    events = [
+        (op("aten::mode", start, 30), call("cudaStreamSynchronize", start + 1, 20)) for start in (104, 204)
+    ]
+    (stall,) = joined(tmp_path, *events[0], *events[1])[0].stalls
+    assert (stall.label, stall.per_step) == ("synchronize in aten::mode", 1)
+    assert not joined(tmp_path, *events[0])[0].stalls
+
+
 def test_an_operators_waits_are_all_heard_of_when_it_returns(tmp_path):
     assert joined(tmp_path, *item(110, 1), *item(130, 3), mark(1, 150), mark(1, 151))[1] == {1: 10}
 

@@ -15,6 +15,7 @@ from tests.traces.built import (
     launch,
     op,
     read,
+    step,
     work,
 )
 
@@ -48,6 +49,22 @@ def test_calls_that_do_not_wait_for_queued_work_are_no_syncs(tmp_path):
     names += " cudaMemcpyAsync cudaMemcpyPeer cuMemcpyDtoD_v2 cudaGraphAddMemcpyNode INVALID"
     calls = [call(name, 1000 * place, 900) for place, name in enumerate(names.split())]
     assert read(tmp_path, *calls, op("aten::item", 20_000, 5)).sites == []
+
+
+@pytest.mark.parametrize(
+    ("name", "listed_as"),
+    [("cudaMalloc", "cudaMalloc"), ("hipFree", "cudaFree"), ("cudaMallocHost_v3020", "cudaHostAlloc")],
+)
+@pytest.mark.parametrize("steps_with_it", [(0, 1, 2, 3), (0,), (0, 2)])
+def test_allocations_are_stalls_if_they_go_on(tmp_path, name, listed_as, steps_with_it):
+    events = [step(number, 100 * number, 100) for number in range(4)]
+    for start in (100 * number for number in steps_with_it):
+        events += [frame("train.py(7): offload", start + 5, 50), op("aten::empty", start + 10, 40)]
+        events += [call(name, start + 12, 30), call("cuMemAlloc_v2", start + 13, 9, category="cuda_driver")]
+    run = read(tmp_path, *events)
+    found = [(stall.op, stall.label, stall.annotation, stall.per_step) for stall in run.stalls]
+    assert found == [(listed_as, "train.py:7", "aten::empty", 1)] * (len(steps_with_it) == 4)
+    assert not run.sites
 
 
 def test_a_copy_and_the_stream_sync_behind_it_are_one_sync(tmp_path):

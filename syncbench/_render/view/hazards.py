@@ -10,6 +10,7 @@ from syncbench._record.result import Race, Run, Site
 from syncbench._render.blocks import Aside, Block, Bullets, Code, Column, Line, Paragraph, Row, Strong, prose
 from syncbench._render.view import columns, frames, ranking, sites
 from syncbench._text.races import WORDING
+from syncbench._text.stalls import UNCONFIRMED, WARM_UP
 from syncbench._text.units import counted, number
 
 
@@ -40,7 +41,7 @@ def stall_list(runs: Sequence[Run], step: str = "step") -> list[Block]:
         sites.site_row(
             [stall],
             [[run.variant] if len(runs) > 1 else None, per_step(run, [stall]), stall.count],
-            [_size(stall), sites.rhythm(run, [stall], step)],
+            [_size(stall), _news(stall), sites.rhythm(run, [stall], step)],
         )
         for run in reversed(runs)
         for stall in sorted(_recurring(run), key=lambda stall: (-stall.per_step, -stall.count))
@@ -53,6 +54,10 @@ def stall_list(runs: Sequence[Run], step: str = "step") -> list[Block]:
     ]
     kinds = dict.fromkeys(stall.kind for run in runs for stall in _recurring(run) if stall.kind in STALLS)
     remedies = [Paragraph([Strong("Stall", "warning"), ": ", *prose(STALLS[kind])]) for kind in kinds]
+    warm_ups = {stall.op: run.source for run in runs for stall in _recurring(run) if stall.op in WARM_UP}
+    for op, source in warm_ups.items():
+        remedy = WARM_UP[op] + (f" {UNCONFIRMED}" if source == "sim" else "")
+        remedies.append(Paragraph([Strong("Stall", "warning"), ": ", *prose(remedy)]))
     return [
         *columns.table("Stalls, which are not counted as syncs", runs, headings, rows),
         *remedies,
@@ -84,6 +89,10 @@ def _one_offs(run: Run) -> list[Block]:
 
 def _size(stall: Site) -> Line:
     return [f"up to {number(stall.nbytes / 2**20)} MiB"] if stall.nbytes else []
+
+
+def _news(stall: Site) -> Line:
+    return [f"last cause: {stall.changes}"] if stall.changes else []
 
 
 def stall_clause(runs: Sequence[Run]) -> Line:

@@ -21,6 +21,7 @@ from syncbench._render.blocks import (
     joined,
 )
 from syncbench._render.view import frames, loops
+from syncbench._text.stalls import WARM_UP
 from syncbench._text.units import clipped, listed, number
 
 _LONGEST_STATEMENT = 240
@@ -126,7 +127,8 @@ def _distinct(sites: Sequence[Site], part: Callable[[Site], str | None]) -> list
 
 
 def _cause(sites: Sequence[Site], busiest: Site) -> Line:
-    line: list[Line] = [[listed(_distinct(sites, lambda site: site.kind)).replace("unknown", "unknown kind")]]
+    kinds = _distinct(sites, lambda site: "warm-up" if site.op in WARM_UP else site.kind)
+    line: list[Line] = [[listed(kinds).replace("unknown", "unknown kind")]]
     if busiest.file:  # otherwise the operator and the annotation are already its name
         if operators := _distinct(sites, lambda site: _FAMILIAR_NAMES.get(site.op, site.op)):
             line.append(["by ", *joined(", ", [[Code(operator)] for operator in operators])])

@@ -9,7 +9,7 @@ from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.fx import GraphModule, Node, map_arg
 
-from syncbench._sim.compiler import user_frames
+from syncbench._sim.compiler import repeated_work, user_frames
 from syncbench._sim.compiler.dataflow import name_of, tensors_of, value_of
 from syncbench._sim.compiler.graphs import CompiledGraph
 from syncbench._sim.device.gpu import gpu
@@ -53,8 +53,10 @@ def _is_filled_by_kernel(node: Node) -> bool:
 
 def _inductor(compile_graph: object, traced: GraphModule, *args: Any, **kwargs: Any) -> Callable[..., Any]:
     _refuse_hidden_reads(traced)
-    is_replayed = bool((kwargs.get("config_patches") or {}).get("triton.cudagraphs"))
-    return CompiledGraph(traced, like_inductor=True, is_replayed=is_replayed).forward
+    options = kwargs.get("config_patches") or {}
+    is_replayed = bool(options.get("triton.cudagraphs"))
+    run = CompiledGraph(traced, like_inductor=True, is_replayed=is_replayed).forward
+    return repeated_work.with_cuda_graphs(run, traced, options)
 
 
 def _inductor_by_name(compile_graph: object, backend: Any, *args: Any, **kwargs: Any) -> Any:

@@ -16,7 +16,7 @@ from torch._dynamo.variables import UserDefinedClassVariable, VariableTracker
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 
 from syncbench._hooks.patches import patched
-from syncbench._sim.compiler import backends, fake_cuda, guards
+from syncbench._sim.compiler import backends, fake_cuda, guards, repeated_work
 from syncbench._sim.compiler.switching import simulator_off
 from syncbench._sim.device.compiled_code import thread
 from syncbench._sim.device.gpu import gpu
@@ -50,6 +50,7 @@ def _convert(patches: Patches, convert: Callable[..., Any], converter: Any, fram
             _prepare(patches)
         failures: list[BaseException] = []
         run_node = functools.partial(_run_fake_node, utils.run_node, failures)
+        repeated_work.report_recompile(frame, args[0])
         try:
             with simulator_off(), dummy_cuda_guard(), patched(utils, "run_node", run_node):
                 return convert(converter, frame, *args)

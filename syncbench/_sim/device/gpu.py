@@ -13,12 +13,14 @@ import torch
 from syncbench._events import Kind, Launch
 from syncbench._session.session import Session, rules
 from syncbench._sim.device import forward_lines, memory, values
+from syncbench._sim.device.architectures import architecture_of
 from syncbench._sim.device.blocks import Block
 from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.capture import Capture
 from syncbench._sim.device.compiled_code import CompiledCode
 from syncbench._sim.device.placement import HOST, tensors_in
 from syncbench._sim.device.races import RaceDetector
+from syncbench._sim.device.warm_up import LibraryCaches
 from syncbench._sim.private.internals import running_node
 
 _DEBUG_MESSAGE = "called a synchronizing CUDA operation"
@@ -56,7 +58,11 @@ class Gpu:
     def _reset(self, session: Session) -> None:
         self.session = session
         self.is_on = session is not self._idle_session
+        self.architecture = architecture_of(session.options.gpu)
+        self.default_device: torch.device | None = None
+        """That of the default tensor type, if it is one of CUDA's."""
         self.selection = _Selection()
+        self.caches = LibraryCaches(session)
         self.races = RaceDetector(session)
         self.capture: Capture | None = None
         self.watch_streams(False)
@@ -238,7 +244,11 @@ class CannotSimulateError(RuntimeError):
     """The program needs something that only a real GPU can run."""
 
 
-def refuse(thing: str, way_past: str = "Switch that off") -> NoReturn:
+def refusal(thing: str, way_past: str) -> str:
     text = f"The simulator cannot run {thing}. {way_past}, or use the cuda backend on a GPU."
     gpu.session.note(text)  # the program may catch the error and carry on without
-    raise CannotSimulateError(text)
+    return text
+
+
+def refuse(thing: str, way_past: str = "Switch that off") -> NoReturn:
+    raise CannotSimulateError(refusal(thing, way_past))

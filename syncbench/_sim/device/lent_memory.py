@@ -31,7 +31,11 @@ class _Loan:
 
 
 class LentMemory:
-    """C code can write to an array unseen, as `file.readinto` does. A checksum shows that afterwards."""
+    """The pinned storages that have NumPy arrays, with a checksum of each of their pending uploads.
+
+    C code can write to an array unseen, as `file.readinto` does, and the checksum shows that afterwards.
+    The race detector owns one, and changes its uploads under its own lock.
+    """
 
     def __init__(self) -> None:
         self._loans: weakref.WeakKeyDictionary[Any, _Loan] = weakref.WeakKeyDictionary()

@@ -7,7 +7,6 @@ from typing import Any
 
 from syncbench._sim.device.blocks import Block
 
-CAPACITY = 80 << 30
 _BLOCK = 512  # CUDA's caching allocator rounds every request up to this
 _POOLS = ("all", "large_pool", "small_pool")
 _BYTE_STATISTICS = ("allocated_bytes", "active_bytes", "requested_bytes", "reserved_bytes")
@@ -64,10 +63,6 @@ def reset_peak(device: int) -> None:
 
 def reset_totals(device: int) -> None:
     usage[device].allocated = usage[device].freed = 0
-
-
-def free_and_total(device: int) -> tuple[int, int]:
-    return max(CAPACITY - usage[device].current, 0), CAPACITY
 
 
 def statistics(device: int) -> dict[str, Any]:

@@ -112,14 +112,6 @@ def is_pinned(tensor: Tensor) -> bool:
         return any(map(is_pinned, parts_of(tensor)))
 
 
-def pin(tensor: Tensor) -> None:
-    try:
-        storage_of(tensor)._syncbench_pinned = True
-    except RuntimeError:
-        for part in parts_of(tensor):
-            pin(part)
-
-
 def tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):

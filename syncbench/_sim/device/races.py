@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from syncbench._events import RaceEvent, RaceKind
+from syncbench._hooks.faults import guarded
 from syncbench._session.session import Session, rules
 from syncbench._sim.device.blocks import Block, Pools, Work
 from syncbench._sim.device.lent_memory import LentMemory
@@ -60,6 +61,11 @@ def touch_of(tensor: Tensor, *, writes: bool, is_indexed: bool = False) -> Touch
 
 
 class RaceDetector:
+    """The record of pending uses of memory, against which each new use is held.
+
+    The simulated GPU makes one for each stay in the backend, and every thread reports to it.
+    """
+
     def __init__(self, session: Session) -> None:
         self.order = StreamOrder()
         self.lent = LentMemory()
@@ -74,6 +80,7 @@ class RaceDetector:
         self._last_transfers: dict[int, int] = {}
         self._lock = threading.RLock()
 
+    @guarded
     def finished(self, clock: Clock | None) -> None:
         """The host has waited for all that lies behind `clock`, or with None for the whole device."""
         if rules.unobserved:  # the program would not have waited here
@@ -86,6 +93,7 @@ class RaceDetector:
                 for pair in self.lent.changed(lambda _, __, upload: upload.number < over(upload.stream)):
                     self._report("array_write", *pair)
 
+    @guarded
     def stream_uses(
         self, touches: Iterable[Touch], stream: int, number: int, history: History | None = None
     ) -> None:
@@ -112,6 +120,7 @@ class RaceDetector:
         for stack, kind in races.items():
             self._report(kind, stack, work.stack)
 
+    @guarded
     def transfer(self, pinned: Tensor, stream: int, *, is_download: bool) -> None:
         """A stream copies straight to or from a pinned tensor."""
         if rules.unobserved or not (touch := self._host_touch(pinned, writes=is_download)):
@@ -129,11 +138,13 @@ class RaceDetector:
                     self._report("array_write", *pair)
                 self.lent.uploading(storage, region, stream, number, self._here())
 
+    @guarded
     def host_uses(self, tensors: Iterable[Tensor], *, writes: bool, is_indexed: bool = False) -> None:
         for tensor in tensors:
             if touch := self._host_touch(tensor, writes=writes, is_indexed=is_indexed):
                 self.host_touches(*touch)
 
+    @guarded
     def host_touches(self, storage: Any, use: Use) -> None:
         if (by_stream := self._history.get(storage)) is None:
             return
@@ -144,6 +155,7 @@ class RaceDetector:
         for stack in races:
             self._report("upload" if use.writes else "download", stack, self._here())
 
+    @guarded
     def record_stream(self, storage: Any, stream: int) -> None:
         if block := self._block_of(storage):
             block.recorded.add(stream)
@@ -153,6 +165,7 @@ class RaceDetector:
         self.has_timed_events = True
         return stream, Work(clock[stream], self._here())
 
+    @guarded
     def host_times(self, *events: tuple[int, Work]) -> None:
         """The host asks for the time between events. The first that is not known to be over is reported."""
         for stream, record in events:

@@ -12,7 +12,8 @@ from torch import Tensor
 from syncbench._sim.device import forward_lines
 from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.gpu import gpu
-from syncbench._sim.device.placement import HOST, as_device, common_placement, pin, placement_of
+from syncbench._sim.device.pinned_memory import pin
+from syncbench._sim.device.placement import HOST, as_device, common_placement, placement_of
 from syncbench._sim.operators import autocast
 from syncbench._sim.private.dispatcher import COMPOSITES, KERNELS
 from syncbench._sim.private.internals import (
@@ -44,6 +45,8 @@ class Function:
         elif requested is None and (device := default_device(self.run)) is not None:
             requested = gpu.placement_named(device)
             kwargs = {**kwargs, "device": device}
+        elif requested is None and gpu.default_device and self._takes_default_type(args, kwargs):
+            requested = gpu.placement_named(gpu.default_device)
         elif requested is None and self.is_factory and placement != HOST:
             placement = requested = survey((kwargs.get("out"),))[0]
         if requested is not None and requested != HOST:
@@ -74,6 +77,11 @@ class Function:
         if pins:
             pin(result)
         return result
+
+    def _takes_default_type(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """torch's list of factories lacks the form of `normal` that takes a size."""
+        is_factory = self.is_factory or (self.run is torch.normal and (len(args) > 2 or "size" in kwargs))
+        return is_factory and kwargs.get("out") is None
 
 
 def survey(values: Sequence[Any]) -> tuple[int, bool]:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from syncbench._sim.device.gpu import gpu
-from syncbench._sim.device.placement import HOST, on_device, pin, placement_of, tensors_in
+from syncbench._sim.device.pinned_memory import pin
+from syncbench._sim.device.placement import HOST, on_device, placement_of, tensors_in
 from syncbench._sim.functions import numpy_views
 from syncbench._sim.functions.calls import Function
 from syncbench._sim.functions.moves import move
@@ -29,6 +30,8 @@ def _from_data(
 ) -> Tensor:
     data = args[0] if args else options.pop("obj" if "obj" in options else "data")
     device = default_device(construct) if device is None else device
+    if device is None and not isinstance(data, Tensor):
+        device = gpu.default_device
     if device is None:
         destination = placement_of(data) if isinstance(data, Tensor) else HOST
     else:
@@ -88,6 +91,8 @@ def _sparse(construct: Callable[..., Tensor], names: tuple[str, ...], *args: Any
     if len(parts) < len(names):  # only a size
         return Function(construct)(args, options)  # type: ignore[no-any-return]
     device = options.get("device") if options.get("device") is not None else default_device(construct)
+    if device is None and not isinstance(parts[-1], Tensor):
+        device = gpu.default_device
     destination = _source_of(parts[-1]) if device is None else gpu.placement_named(device)
     if destination != HOST or any(map(on_device, parts)):
         dtypes = [*[None] * (len(parts) - 1), options.get("dtype")]

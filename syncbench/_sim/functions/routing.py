@@ -12,7 +12,7 @@ from syncbench._sim.device import forward_lines
 from syncbench._sim.device.call_context import changed, thread
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import HOST
-from syncbench._sim.functions import attention, constructors, fused, subscripts, tensor_methods
+from syncbench._sim.functions import attention, constructors, fft_plans, fused, subscripts, tensor_methods
 from syncbench._sim.functions.calls import Function, apply_rules, survey
 from syncbench._sim.mode import MODE, Handler, run_inside
 from syncbench._sim.private.internals import (
@@ -48,6 +48,7 @@ _REPLACEMENTS: dict[object, Callable[..., Any]] = {
     **tensor_methods.REPLACEMENTS,
     **constructors.REPLACEMENTS,
     **attention.REPLACEMENTS,
+    **fft_plans.REPLACEMENTS,
     **subscripts.REPLACEMENTS,
 }
 

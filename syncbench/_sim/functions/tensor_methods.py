@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from syncbench._sim.device.gpu import gpu
-from syncbench._sim.device.placement import HOST, as_device, is_pinned, on_device, pin, placement_of
+from syncbench._sim.device.pinned_memory import pin
+from syncbench._sim.device.placement import HOST, as_device, is_pinned, on_device, placement_of
 from syncbench._sim.device.values import storages_of
 from syncbench._sim.functions import numpy_views
 from syncbench._sim.functions.moves import move

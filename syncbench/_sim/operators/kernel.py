@@ -9,11 +9,11 @@ from torch import Tensor
 from syncbench._sim.device import forward_lines, generators, process_groups
 from syncbench._sim.device.call_context import thread
 from syncbench._sim.device.gpu import gpu, refuse
+from syncbench._sim.device.pinned_memory import pin
 from syncbench._sim.device.placement import (
     HOST,
     as_device,
     layouts,
-    pin,
     place,
     placement_of,
     storage_placement,

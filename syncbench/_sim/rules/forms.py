@@ -11,7 +11,7 @@ An entry applies to a call that has a tensor on the device, or makes one there, 
 the call runs. Its functions may compute with the real values: nothing that they do is seen.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ import torch
 
 from syncbench._events import Kind
 from syncbench._releases import Releases
+from syncbench._sim.device.warm_up import Cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +131,17 @@ class Computes(Rule):
 
     _: KW_ONLY
     by: Callable[[Call], Any]
+    why: str
+    when: Callable[[Call], object] = always
+
+
+@dataclass(frozen=True)
+class LooksUp(Rule):
+    """A library prepares each `key` that is not in its cache, and that stalls the host."""
+
+    _: KW_ONLY
+    cache: Callable[[Call], Cache]
+    key: Callable[[Call], Mapping[str, Hashable]]
     why: str
     when: Callable[[Call], object] = always
 

@@ -2,11 +2,11 @@
 
 import torch
 
+from syncbench._sim.device.gpu import gpu
 from syncbench._sim.device.placement import on_device, on_host
 from syncbench._sim.private.internals import RELEASE
 from syncbench._sim.rules.forms import (
     Call,
-    Cautions,
     Hides,
     Mixes,
     ReadsOnHost,
@@ -25,6 +25,12 @@ def _is_fused_on_nested(call: Call) -> bool:
     query, width = call.args[0], call["embed_dim"] // (call["num_heads"] or call["num_head"])
     alignment = 4 if RELEASE >= (2, 12) and query.dtype is torch.float32 else 8
     return query.is_nested and not call["need_weights"] and width % alignment == 0
+
+
+def _has_grouped_kernel(call: Call) -> bool:
+    """Only Hopper and the data centre's Blackwell have one, and only for bf16."""
+    dtypes = {call["self"].dtype, call["mat2"].dtype, call["out_dtype"] or torch.bfloat16}
+    return gpu.architecture.major in (9, 10) and dtypes == {torch.bfloat16}
 
 
 def _ctc_downloads(call: Call) -> int:
@@ -117,11 +123,7 @@ RULES: tuple[Rule, ...] = (
     Waits(
         "_grouped_mm",
         "read",
-        when=lambda call: call["offs"] is not None,
+        when=lambda call: call["offs"] is not None and not _has_grouped_kernel(call),
         why="The host fetches the offsets, and multiplies group by group.",
-    ),
-    Cautions(
-        "_grouped_mm",
-        "grouped_mm was counted as on an A100, where it syncs. In bf16 on an H100 or a B200 it does not.",
     ),
 )

@@ -10,7 +10,7 @@ from syncbench._sim.device.gpu import gpu
 from syncbench._sim.private import dispatcher
 from syncbench._sim.private.internals import RELEASE
 from syncbench._sim.rules import RULES
-from syncbench._sim.rules.forms import Call, Cautions, Hides, ReadsOnHost, Refuses, Rule, Waits
+from syncbench._sim.rules.forms import Call, Cautions, Hides, LooksUp, ReadsOnHost, Refuses, Rule, Waits
 
 
 @functools.cache
@@ -60,6 +60,8 @@ def apply(rules: Sequence[Rule], op: str, call: Call) -> bool:
             raise rule.error(rule.message)
         if isinstance(rule, Cautions):
             gpu.caution(rule.text)
+        if isinstance(rule, LooksUp) and rule.when(call):
+            rule.cache(call).look_up(rule.key(call))
         if isinstance(rule, ReadsOnHost):
             gpu.host_reads(call[name] for name in rule.parameters.split())
     for rule in rules:

@@ -1,10 +1,11 @@
-"""Which fused attention kernels a call could use. torch would answer for the CPU; these are an A100's."""
+"""Which fused attention kernels a call could use. torch would answer for the CPU."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from syncbench._sim.device.gpu import gpu
 from syncbench._sim.private.internals import RELEASE
 from syncbench._sim.private.patching import Patches
 
@@ -28,6 +29,10 @@ def _suits_any(params: Any, dtypes: tuple[torch.dtype, ...], *, shares_heads: bo
     return is_dense and heads_fit and query.size(0) == key.size(0) and key.shape[:2] == value.shape[:2]
 
 
+def _is_ampere_or_newer() -> bool:
+    return gpu.architecture.major >= 8
+
+
 def _is_aligned(*tensors: Tensor) -> bool:
     return all(each.size(-1) * each.element_size() % _ALIGNMENT_BYTES == 0 for each in tensors)
 
@@ -36,6 +41,7 @@ def _can_use_flash(params: Any, debug: bool = False) -> bool:
     query, key = params.query, params.key
     return (
         torch.backends.cuda.flash_sdp_enabled()
+        and _is_ampere_or_newer()
         and _suits_any(params, _HALF_TYPES, shares_heads=True)
         and params.attn_mask is None
         and query.size(-1) == params.value.size(-1) <= _WIDEST_FLASH_HEAD
@@ -46,6 +52,7 @@ def _can_use_flash(params: Any, debug: bool = False) -> bool:
 def _can_use_efficient(params: Any, debug: bool = False) -> bool:
     return (
         torch.backends.cuda.mem_efficient_sdp_enabled()
+        and (_is_ampere_or_newer() or params.query.dtype is not torch.bfloat16)
         and _suits_any(params, (*_HALF_TYPES, torch.float32), shares_heads=RELEASE >= (2, 14))
         and _is_aligned(params.query, params.value)
     )
@@ -54,6 +61,7 @@ def _can_use_efficient(params: Any, debug: bool = False) -> bool:
 def _can_use_cudnn(params: Any, debug: bool = False) -> bool:
     return (
         torch.backends.cuda.cudnn_sdp_enabled()
+        and _is_ampere_or_newer()
         and _suits_any(params, _HALF_TYPES, shares_heads=True)
         and not params.query.is_nested
         and _is_aligned(params.query, params.value)

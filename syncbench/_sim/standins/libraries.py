@@ -11,11 +11,13 @@ _CACHING_MODULES = (
     "accelerate.utils.imports",
     "diffusers.utils.torch_utils",
     "lightning.fabric.accelerators.cuda",
+    "lightning.fabric.accelerators.mps",
     "lightning_fabric.accelerators.cuda",
+    "lightning_fabric.accelerators.mps",
     "torch.utils._triton",
     "transformers.utils.import_utils",
 )
-_ABOUT_THE_GPU = re.compile("cuda|gpu|bf16|fp16|tf32|device|accelerator|has_triton$")
+_ABOUT_THE_GPU = re.compile("cuda|gpu|mps|xpu|bf16|fp16|tf32|device|accelerator|has_triton$")
 
 
 def _forget_answers() -> None:
@@ -24,6 +26,8 @@ def _forget_answers() -> None:
         for name, value in list(vars(module).items()):
             if _ABOUT_THE_GPU.search(name) and hasattr(value, "cache_clear"):
                 value.cache_clear()
+        if accelerator := vars(module).get("MPSAccelerator"):
+            getattr(accelerator.is_available, "cache_clear", int)()
 
 
 def install(patches: Patches) -> None:

@@ -97,6 +97,13 @@ class Stream(_HostStream):
         return f"<torch.cuda.Stream device={self.device} cuda_stream={self.stream_id:#x}>"
 
 
+class ExternalStream(Stream):
+    """The handle of one of our streams is its id, so a stream that is wrapped again keeps its order."""
+
+    def __init__(self, stream_ptr: int, device: Any = None) -> None:
+        super().__init__(device, stream_id=stream_ptr)
+
+
 class Event:
     """Stands in for `torch.cuda.Event`."""
 

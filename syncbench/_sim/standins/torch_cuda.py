@@ -13,7 +13,8 @@ from typing import Any
 
 import torch
 
-from syncbench._sim.device import generators, memory
+from syncbench._sim.device import generators, memory, pinned_memory
+from syncbench._sim.device.architectures import Architecture
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.functions import constructors
 from syncbench._sim.private.patching import Patches
@@ -21,30 +22,12 @@ from syncbench._sim.standins import streams
 
 _CUDA_VERSION = "13.0"
 _CUDNN_VERSION = 92400
-_CYCLES_PER_US = 1410  # an A100's clock
 
 
-@dataclass(frozen=True)
-class _Properties:
-    """An A100's, whichever GPU is modelled: programs branch on these, and counts must not follow `--gpu`."""
-
+@dataclass(frozen=True, kw_only=True)
+class _Properties(Architecture):
     name: str
     uuid: uuid.UUID
-    major: int = 8
-    minor: int = 0
-    total_memory: int = memory.CAPACITY
-    multi_processor_count: int = 108
-    max_threads_per_block: int = 1024
-    max_threads_per_multi_processor: int = 2048
-    regs_per_multiprocessor: int = 65536
-    shared_memory_per_block: int = 49152
-    shared_memory_per_block_optin: int = 166912
-    shared_memory_per_multiprocessor: int = 167936
-    warp_size: int = 32
-    L2_cache_size: int = 40 << 20
-    clock_rate: int = _CYCLES_PER_US * 1000
-    memory_clock_rate: int = 1_593_000
-    memory_bus_width: int = 5120
     is_integrated: int = 0
     is_multi_gpu_board: int = 0
     pci_bus_id: int = 0
@@ -109,9 +92,14 @@ def _empty_cache() -> None:
     gpu.session.stall("explicit", "torch.cuda.empty_cache")
 
 
+def _free_and_total(device: int) -> tuple[int, int]:
+    total = gpu.architecture.total_memory
+    return max(total - memory.usage[device].current, 0), total
+
+
 def _sleep(cycles: int) -> None:
     gpu.uses += 1
-    gpu.launch("spin_kernel", device_us=cycles / _CYCLES_PER_US)
+    gpu.launch("spin_kernel", device_us=cycles * 1000 / gpu.architecture.clock_rate)
 
 
 def _fence_nvtx(profiler: Any, *exception: object) -> Any:
@@ -131,10 +119,9 @@ def _returning(value: Any) -> Callable[..., Any]:
 
 _nothing = _returning(None)
 _WITHOUT_EFFECT = """
-    _accelerator_emptyHostCache _cuda_clearCublasWorkspaces
+    _cuda_clearCublasWorkspaces
     _cuda_ipc_collect _cuda_record_memory_history _cuda_record_memory_history_legacy
-    _cuda_resetAccumulatedHostMemoryStats _cuda_resetPeakHostMemoryStats _cuda_setMemoryFraction
-    _host_emptyCache
+    _cuda_resetAccumulatedHostMemoryStats _cuda_resetPeakHostMemoryStats
 """
 _C_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "_cuda_init": _notice_initialization,
@@ -142,7 +129,7 @@ _C_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "_cuda_getDevice": lambda: gpu.selection.device,
     "_cuda_setDevice": _set_device,
     "_cuda_canDeviceAccessPeer": lambda device, peer: device != peer,
-    "_cuda_getArchFlags": _returning("sm_80"),
+    "_cuda_getArchFlags": lambda: f"sm_{gpu.architecture.major}{gpu.architecture.minor}",
     "_cuda_getCurrentStream": _current_stream,
     "_cuda_getCurrentRawStream": lambda index: _current_stream(index)[0],
     "_cuda_getDefaultStream": lambda index: (0, index, streams.CUDA_DEVICE_TYPE),
@@ -150,6 +137,9 @@ _C_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "_cuda_synchronize": gpu.synchronize,
     "_cuda_emptyCache": _empty_cache,
     "_accelerator_emptyCache": lambda: _empty_cache(),  # Dynamo refuses one function under two names
+    "_host_emptyCache": lambda: pinned_memory.free_blocks.clear(),
+    "_accelerator_emptyHostCache": lambda: pinned_memory.free_blocks.clear(),
+    "_cuda_getStreamFromExternal": lambda handle, index: (handle, index, streams.CUDA_DEVICE_TYPE),
     "_cuda_sleep": _sleep,
     "_cuda_get_sync_debug_mode": lambda: gpu.sync_debug_mode,
     "_cuda_set_sync_debug_mode": _set_sync_debug_mode,
@@ -159,7 +149,6 @@ _C_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "_cuda_hostMemoryStats": dict,
     "_cuda_memorySnapshot": lambda *args: {"segments": [], "device_traces": [[]]},
     "_cuda_getAllocatorBackend": _returning("native"),
-    "_cuda_getMemoryFraction": _returning(1.0),
     **dict.fromkeys(_WITHOUT_EFFECT.split(), _nothing),
     "_accelerator_getAccelerator": lambda: torch.device("cuda"),
     "_get_accelerator": lambda *args: torch.device("cuda"),
@@ -172,17 +161,24 @@ _C_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "_accelerator_synchronizeDevice": lambda index: gpu.synchronize(),
     "_accelerator_isAllocatorInitialized": lambda: gpu.is_initialized,
     "_accelerator_getDeviceStats": memory.statistics,
-    "_accelerator_getMemoryInfo": memory.free_and_total,
+    "_accelerator_getMemoryInfo": _free_and_total,
     "_accelerator_resetPeakStats": memory.reset_peak,
     "_accelerator_resetAccumulatedStats": memory.reset_totals,
 }
+
+
+class _CudaError(int):
+    success = 0
+
+
 _CUDART = SimpleNamespace(
-    cudaMemGetInfo=memory.free_and_total,
+    cudaMemGetInfo=_free_and_total,
     cudaProfilerStart=_returning(0),
     cudaProfilerStop=_returning(0),
     cudaHostRegister=_returning(0),
     cudaHostUnregister=_returning(0),
-    cudaError=SimpleNamespace(success=0),
+    cudaError=_CudaError,
+    cudaGetErrorString=lambda code: "unknown error" if code else "no error",
 )
 _NVTX = SimpleNamespace(
     **dict.fromkeys(("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA"), _returning(0))
@@ -193,7 +189,9 @@ def install(patches: Patches, gpu_name: str | None) -> None:
     def properties(device: Any = None) -> _Properties:
         gpu.initialize()
         index = torch.cuda._utils._get_device_index(device, optional=True)
-        return _Properties(f"Simulated {gpu_name or 'GPU'}", uuid.UUID(int=index))
+        return _Properties(
+            name=f"Simulated {gpu_name or 'GPU'}", uuid=uuid.UUID(int=index), **vars(gpu.architecture)
+        )
 
     patches.add(torch._C, **_C_FUNCTIONS)
     for real, stand_in in ((torch.cuda.Stream, streams.Stream), (torch.cuda.Event, streams.Event)):
@@ -213,6 +211,7 @@ def install(patches: Patches, gpu_name: str | None) -> None:
         get_device_properties=properties,
         default_generators=generators.defaults,
         Stream=streams.Stream,
+        ExternalStream=streams.ExternalStream,
         Event=streams.Event,
         **constructors.LEGACY_TYPES,
     )
@@ -234,6 +233,7 @@ def install(patches: Patches, gpu_name: str | None) -> None:
     patches.set(cudnn, is_acceptable=_returning(False))  # or an RNN would hand its weights to the real one
     patches.set(torch.autograd.profiler.emit_nvtx, __enter__=_fence_nvtx, __exit__=_fence_nvtx)
     patches.on_exit(generators.defaults.clear)
+    pinned_memory.free_blocks.clear()
     for cached in (torch.get_device_module, torch.accelerator.get_device_capability):
         cached.cache_clear()
         patches.on_exit(cached.cache_clear)

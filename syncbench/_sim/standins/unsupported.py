@@ -2,6 +2,7 @@
 
 import functools
 import mmap
+import re
 import sys
 from collections.abc import Callable
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
@@ -9,12 +10,16 @@ from typing import Any, NoReturn
 
 import torch
 
-from syncbench._sim.device.gpu import gpu, refuse
-from syncbench._sim.functions.constructors import LEGACY_TYPES
+from syncbench._sim.device.gpu import gpu, refusal, refuse
 from syncbench._sim.private.patching import Patches
 from syncbench._sim.standins.streams import TIMES_NOTE
 
 _CUDA_LIBRARIES = (b"libc10_cuda.so", b"c10_cuda.dll")
+_DRIVER_ERRORS = (
+    ("CuPy", "cupy.cuda.runtime", "CUDARuntimeError", "InsufficientDriver|NoDevice"),
+    ("Numba's CUDA code", "numba.cuda.cudadrv.error", "CudaSupportError", ""),
+)
+"""Libraries that go to the driver themselves: the module and class of their error, and its words."""
 
 
 def _refuse_jiterator(*args: Any, **kwargs: Any) -> NoReturn:
@@ -23,6 +28,22 @@ def _refuse_jiterator(*args: Any, **kwargs: Any) -> NoReturn:
 
 def _refuse_sharing(*args: Any, **kwargs: Any) -> NoReturn:
     refuse("CUDA IPC, which hands device tensors to another process", "Send `tensor.cpu()` instead")
+
+
+def _refuse_raw_memory(*args: Any) -> NoReturn:
+    refuse("torch.cuda.caching_allocator_alloc, which hands out raw device memory", "Allocate a tensor")
+
+
+def _refuse_green_context(*args: Any, **kwargs: Any) -> NoReturn:
+    refuse("a green context", "Use an ordinary stream")
+
+
+def _missing_driver(library: str, sign: str, create: Callable[..., None], error: Any, *args: Any) -> None:
+    """The error keeps its class, by which programs learn that they must do without the library."""
+    create(error, *args)
+    if re.search(sign, str(error)):
+        error.msg = refusal(library, "Do that work with torch's operators")  # an ImportError shows this
+        error.args = (error.msg,)
 
 
 def _export_memory(export: Callable[..., Any], tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -58,15 +79,6 @@ def _load_extension(load: Callable[..., Any], loader: ExtensionFileLoader, spec:
     return load(loader, spec)
 
 
-def _set_default_type(set_type: Callable[[Any], None], tensor_type: Any) -> None:
-    if tensor_type not in LEGACY_TYPES.values():
-        set_type(tensor_type)
-        return
-    torch.set_default_dtype(tensor_type.dtype)
-    torch.set_default_device("cuda")
-    gpu.caution("A CUDA default tensor type acts as a default device: torch.Tensor(...) stays on the host.")
-
-
 def _start_profiler(start: Callable[..., None], profiler: Any, *args: Any, **kwargs: Any) -> None:
     """The program's own profiler records the host alone, since there is no CUPTI to ask."""
     start(profiler, *args, **{**kwargs, "use_cpu": True})
@@ -80,9 +92,19 @@ def _start_profiler(start: Callable[..., None], profiler: Any, *args: Any, **kwa
 def install(patches: Patches) -> None:
     patches.add(torch._C, _cuda_jiterator_compile_and_launch_kernel=_refuse_jiterator)
     patches.add(torch.UntypedStorage, _share_cuda_=_refuse_sharing)
+    patches.add(torch._C, _cuda_cudaCachingAllocator_raw_alloc=_refuse_raw_memory)
+    patches.add(torch._C, _cuda_cudaCachingAllocator_raw_delete=_refuse_raw_memory)
+    if green_context := getattr(torch.cuda, "GreenContext", None):
+        patches.add(green_context, __init__=_refuse_green_context, create=_refuse_green_context)
+    if hasattr(torch.cuda.memory, "is_localization_supported"):
+        patches.add(torch.cuda.memory, is_localization_supported=lambda *args, **kwargs: False)
+        patches.add(torch.cuda.memory, get_num_locality_domains=lambda *args, **kwargs: 1)
+    for library, home, error, sign in _DRIVER_ERRORS:
+        patches.wrap_once_imported(
+            home, f"{error}.__init__", functools.partial(_missing_driver, library, sign)
+        )
     patches.wrap(torch._C, "_to_dlpack", _export_memory)
     patches.wrap(torch._C, "_to_dlpack_versioned", _export_memory)
-    patches.wrap(torch._C, "_set_default_tensor_type", _set_default_type)
     patches.wrap(torch.autograd.profiler.profile, "__init__", _start_profiler)
     patches.wrap(ExtensionFileLoader, "create_module", _load_extension)
     patches.wrap_once_imported("torch.utils.cpp_extension", "_jit_compile", _compile_extension)

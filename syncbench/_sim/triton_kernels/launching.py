@@ -1,7 +1,10 @@
 """Launching a Triton kernel on the simulated GPU: its arguments, its grid, its autotuner and the driver."""
 
 import functools
+import itertools
 import operator
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -13,12 +16,15 @@ from syncbench._hooks import host_clock
 from syncbench._sim.device import values
 from syncbench._sim.device.gpu import gpu, refuse
 from syncbench._sim.device.placement import is_pinned, on_device
+from syncbench._sim.device.warm_up import Cache
 from syncbench._sim.operators import watching
 from syncbench._sim.private.dispatcher import KERNELS
 from syncbench._sim.private.internals import functions_unseen
 from syncbench._sim.private.patching import Patches
+from syncbench._text import stalls
 
 _WAITS_PER_BENCHMARK = 3  # triton.testing.do_bench: after a first call, after an estimate, and at the end
+_TRITONS_RUNTIME = os.path.join("", "triton", "runtime", "")
 _HALF_TYPES = (torch.float16, torch.bfloat16)
 
 
@@ -133,6 +139,25 @@ def _time_config(benchmark: object, *args: Any, **kwargs: Any) -> list[float]:
     return [1.0] * 3  # the median, and two more quantiles
 
 
+def _autotune(
+    caches: dict[Any, Cache], run: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """A key is the values of the arguments that the kernel names, and then the tensors' types."""
+    known = len(tuner.cache)
+    result = run(tuner, *args, **kwargs)
+    if len(tuner.cache) > known:
+        given = {*tuner.arg_names[: len(args)], *kwargs}
+        names = [name for name in tuner.keys if name in given]
+        key = next(reversed(tuner.cache))
+        stack = gpu.session.locator.raw_stack(sys._getframe(1))
+        outside = itertools.dropwhile(lambda entry: _TRITONS_RUNTIME in entry[0].co_filename, stack)
+        caches.setdefault(tuner, Cache(gpu.session, stalls.AUTOTUNE)).look_up(
+            {**dict(zip(names, key, strict=False)), "dtypes": key[len(names) :]},
+            gpu.session.locator.resolve(tuple(outside)),
+        )
+    return result
+
+
 def _past_disk_cache(
     check: object, tuner: object, key: object, configs: object, tune: Callable[[], None]
 ) -> bool:
@@ -199,6 +224,7 @@ def _create_driver(patches: Patches, create: object) -> _Driver:
 def install(patches: Patches) -> None:
     wrap = patches.wrap_once_imported
     wrap("triton.runtime.jit", "JITFunction.run", _run)
+    wrap("triton.runtime.autotuner", "Autotuner.run", functools.partial(_autotune, {}))
     wrap("triton.runtime.autotuner", "Autotuner._bench", _time_config)
     wrap("triton.runtime.autotuner", "Autotuner.check_disk_cache", _past_disk_cache)
     wrap("triton.runtime.driver", "_create_driver", functools.partial(_create_driver, patches))

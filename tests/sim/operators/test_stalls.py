@@ -34,7 +34,7 @@ def test_which_uploads_stall(events, name):
     upload, sizes = UPLOADS[name]
     with syncbench.no_sync():
         upload()
-    assert [stall.nbytes for stall in only(events, Stall)] == sizes
+    assert [stall.nbytes for stall in only(events, Stall) if stall.sync.kind == "upload"] == sizes
 
 
 def test_a_blocking_upload_is_a_sync_and_no_stall(events):

@@ -2,12 +2,14 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
+from syncbench._capture import backends
 from tests.support import python
 
 
-def state(*arguments, **options):
-    finished = python(Path(__file__).with_name("cuda_state.py"), *arguments, **options)
+def state(*arguments, script="cuda_state.py", **options):
+    finished = python(Path(__file__).with_name(script), *arguments, **options)
     assert finished.returncode == 0, finished.stderr
     return json.loads(finished.stdout)
 
@@ -17,3 +19,34 @@ def test_torch_cuda_says_what_it_says_on_the_stub():
     real, simulated = state(nullcuda=True), state("sim")
     assert {real["initialized by None"], real["initialized by torch.cuda.set_device(0)"]} == {0, 1}
     assert not {name: (simulated[name], real[name]) for name in real if simulated[name] != real[name]}
+
+
+@pytest.mark.nullcuda
+@pytest.mark.extended
+def test_each_public_name_that_works_on_the_stub_works_or_is_refused_by_name():
+    real, simulated = state(script="public_names.py", nullcuda=True), state("sim", script="public_names.py")
+    errors = {name: error for name, error in simulated.items() if error and not real[name]}
+    assert len(real) > 150
+    assert not {name: error for name, error in errors.items() if not error.startswith("CannotSimulateError")}
+
+
+def test_settings_keep_their_values_until_the_backend_ends():
+    for _ in range(2):
+        with backends.running("sim"):
+            assert (torch.cuda.tunable.is_enabled(), torch.cuda.get_per_process_memory_fraction()) == (
+                False,
+                1,
+            )
+            torch.cuda.tunable.enable()
+            torch.cuda.set_per_process_memory_fraction(0.5)
+            assert (torch.cuda.tunable.is_enabled(), torch.cuda.get_per_process_memory_fraction()) == (
+                True,
+                0.5,
+            )
+
+
+def test_a_stream_can_be_wrapped_by_its_handle():
+    with backends.running("sim"):
+        side = torch.cuda.Stream()
+        assert torch.cuda.ExternalStream(side.cuda_stream) == side
+        assert torch.cuda.get_stream_from_external(side.cuda_stream) == side

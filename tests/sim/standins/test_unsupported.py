@@ -1,12 +1,15 @@
 """What cannot be modelled is named."""
 
 import importlib
+import sys
+import types
 import warnings
 
 import pytest
 import torch
 
 import syncbench
+from syncbench._capture import backends
 from syncbench._sim.device.gpu import gpu
 from syncbench._sim.standins.streams import TIMES_NOTE
 from tests.sim.observe import kinds
@@ -97,3 +100,25 @@ def test_a_script_can_ask_for_cudnn_and_nvtx_in_any_build(sim):
     with syncbench.watch() as recording, pytest.raises(KeyError), torch.autograd.profiler.emit_nvtx():
         raise KeyError
     assert [sync.kind for sync in recording.syncs] == ["explicit"] * 2
+
+
+@pytest.mark.parametrize(
+    ("module", "error", "words", "name"),
+    [
+        ("cupy.cuda.runtime", "CUDARuntimeError(RuntimeError)", "cudaErrorInsufficientDriver", "CuPy"),
+        ("numba.cuda.cudadrv.error", "CudaSupportError(ImportError)", "Error at driver init", "Numba"),
+    ],
+)
+def test_a_library_that_goes_to_the_driver_is_named(monkeypatch, module, error, words, name):
+    library = types.ModuleType(module)
+    exec(f"class {error}: pass", vars(library))
+    monkeypatch.setitem(sys.modules, module, library)
+    cls = getattr(library, error.partition("(")[0])
+    with backends.running("sim") as sim:
+        assert f"cannot run {name}" in str(cls(words))
+        assert any(name in note for note in sim.session.notes)
+    assert str(cls(words)) == words
+
+
+def test_raw_device_memory_is_refused(sim):
+    assert_refused(sim, lambda: torch.cuda.caching_allocator_alloc(8), "caching_allocator_alloc")

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from syncbench._events import RaceEvent
+from syncbench._events import RaceEvent, Stall
 from tests.sim.observe import kinds, only, syncs
 
 triton = pytest.importorskip("triton")
@@ -233,3 +233,17 @@ def test_triton_is_as_it_was_after_a_launch():
     assert (tl.load, tl.range, libdevice.tanh, set(globals())) == before
     with pytest.raises(RuntimeError, match="outside of the scope of a kernel"):
         larger(1, 2)
+
+
+@triton.jit
+def clear(target, length, BLOCK: tl.constexpr):
+    tl.store(target + tl.arange(0, BLOCK), 0, mask=tl.arange(0, BLOCK) < length)
+
+
+@pytest.mark.parametrize(("key", "changes"), [(["length"], ["", "length 2, then 3"]), ([], [""])])
+def test_a_new_key_of_the_autotuner_is_a_stall_at_the_launch(events, key, changes):
+    kernel = triton.autotune([triton.Config({"BLOCK": block}) for block in (4, 8)], key=key)(clear)
+    for length in (2, 3, 2):
+        kernel[(1,)](torch.ones(4, device="cuda"), length)
+    assert [stall.changes for stall in only(events, Stall)] == changes
+    assert all(stall.sync.site.statement.startswith("kernel[") for stall in only(events, Stall))
