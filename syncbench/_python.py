@@ -23,6 +23,7 @@ _GLOBALS_WORD = 1 if sys.version_info < (3, 12) else 3
 _VARIABLES_WORD = 9
 """These two are places in the `_PyInterpreterFrame` of Python 3.11 and 3.12, in 64-bit words."""
 _BACKWARD_JUMPS = frozenset(opcode for name, opcode in dis.opmap.items() if "BACKWARD" in name)
+_TRUTH_TESTS = frozenset(opcode for name, opcode in dis.opmap.items() if "_IF_" in name or name == "TO_BOOL")
 _LOAD_ATTR, _SEND, _TO_BOOL = dis.opmap["LOAD_ATTR"], dis.opmap["SEND"], dis.opmap.get("TO_BOOL")
 
 Span = tuple[int | None, int | None, int | None, int | None]
@@ -53,6 +54,16 @@ def is_reading_attribute(frame: FrameType) -> bool:
 
 def span_at(code: CodeType, offset: int) -> Span:
     return next(itertools.islice(code.co_positions(), offset // 2, None))
+
+
+def expression_span(code: CodeType, offset: int) -> Span:
+    """The text that an instruction works on. A jump may span its whole `if`, so its operand stands for it."""
+    opcodes = code.co_code
+    if opcodes[offset] in _TRUTH_TESTS:
+        offset -= 2
+        while offset > 0 and opcodes[offset] in (dis.opmap["CACHE"], dis.EXTENDED_ARG):
+            offset -= 2
+    return span_at(code, max(offset, 0))
 
 
 def line_of_condition(frame: FrameType) -> int | None:

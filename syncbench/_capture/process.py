@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import NoReturn, cast
 
 from syncbench._capture import backends, journal
+from syncbench._capture.children import following_children
 from syncbench._capture.recorder import Recorder
 from syncbench._capture.steps.hooks import LoopListener, StepHooks
 from syncbench._capture.steps.replays import Replays
@@ -61,6 +62,7 @@ def _record(settings: journal.Settings, *, is_fork: bool) -> None:
     _hooks.enter_context(replays.installed())
     _hooks.enter_context(StepHooks(replays).installed())
     _hooks.enter_context(recorder.loops.installed())
+    _hooks.enter_context(following_children())
     if recorder.keeper:
         _hooks.enter_context(recorder.keeper.installed())
 

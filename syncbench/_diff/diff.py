@@ -68,6 +68,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Diff:
+    """Two runs side by side, site by site and loop by loop. `diff` makes it, and nothing changes it."""
+
     before: Tally
     after: Tally
     changes: list[Change]

@@ -40,6 +40,9 @@ class _Tree:
     """What each simple statement or header on the line computes."""
     values: tuple[Tokens, ...]
     """What it plainly takes from the device or gives to it, or else what it puts into a message."""
+    variables: frozenset[str] = frozenset()
+    variables_read: frozenset[str] = frozenset()
+    """Those in what it plainly takes from the device."""
 
 
 def likeness(old: Spelling, new: Spelling) -> Likeness | None:
@@ -78,6 +81,20 @@ def fingerprints(statement: str) -> set[Tokens]:
     return {each for tokens in (*tree.parts, *tree.values) for each in (tokens, _without_names(tokens))}
 
 
+def reads_from(new: str, old: str) -> bool:
+    """Whether all that a statement plainly reads is named in another, as `t` is in `t += x.item()`."""
+    read = _tree(new).variables_read
+    return bool(read) and read <= _tree(old).variables
+
+
+def _variables(nodes: list[ast.AST]) -> frozenset[str]:
+    """With attributes, and without what is called, such as `torch.stack` or a method."""
+    below = [each for node in nodes for each in ast.walk(node)]
+    called = {each.func for each in below if isinstance(each, ast.Call)}
+    named = (each for each in below if isinstance(each, ast.Name | ast.Attribute) and each not in called)
+    return frozenset(each.id if isinstance(each, ast.Name) else f".{each.attr}" for each in named) - {"torch"}
+
+
 def _without_names(tokens: Tokens) -> Tokens:
     return tuple("$" if token.startswith("$") else token for token in tokens)
 
@@ -101,7 +118,12 @@ def _tree(statement: str) -> _Tree:
             body = module.body[0].orelse if completion.startswith("if") else module.body  # type: ignore[attr-defined]
             values = [*_transferred(module)] or [*_shown(module)]
             parts = [tuple(_tokens(*part)) for node in body for part in _parts(node)]
-            return _Tree(tuple(parts) or ((statement,),), tuple(tuple(_tokens(value)) for value in values))
+            return _Tree(
+                tuple(parts) or ((statement,),),
+                tuple(tuple(_tokens(value)) for value in values),
+                _variables([module]),
+                _variables([*_transferred(module)]),
+            )
         except (SyntaxError, ValueError, IndexError, RecursionError, MemoryError):
             continue
     return _Tree((tuple(statement.split()),), ())

@@ -1,6 +1,6 @@
 """From a run to what a baseline would hold of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import asdict, replace
@@ -11,21 +11,21 @@ from syncbench._gate.baseline import (
     Baseline,
     Budget,
     LoopBudget,
-    Rate,
     RunBaseline,
-    SiteRate,
     Statement,
     StepKind,
 )
 from syncbench._record.rates import count_in, side_by_side, with_steps_as_loop
-from syncbench._record.result import LoopRate, Run, Site, SourceLoop
+from syncbench._record.result import DataBranch, LoopRate, Run, Site, SourceLoop
 
 _AT_WORK = ("steps", "outer", "model")
 
 
 @dataclass(frozen=True)
 class SeenLoop:
-    loop: SourceLoop
+    """A loop of the run, or the run as a whole, beside what a baseline would hold of it."""
+
+    loop: SourceLoop | None
     budget: LoopBudget
     sites: dict[tuple[Identity, bool], list[Site]]
     """By the `key` of each of the budget's sites."""
@@ -48,12 +48,12 @@ def versions_of(run: Run) -> dict[str, str]:
 
 
 def gated_part(run: Run, baseline: Baseline) -> Run:
-    """The run without what is allowed or ignored. Its steps are a loop, if no other loop holds them."""
+    """The run without what is allowed or ignored."""
 
     def gated(sites: list[Site]) -> list[Site]:
         return [site for site in sites if site.allowed is None and not baseline.ignoring(identity(site).file)]
 
-    return with_steps_as_loop(replace(run, sites=gated(run.sites), stalls=gated(run.stalls)))
+    return replace(run, sites=gated(run.sites), stalls=gated(run.stalls))
 
 
 def statements(run: Run) -> Iterator[tuple[Statement, list[Site]]]:
@@ -64,61 +64,77 @@ def statements(run: Run) -> Iterator[tuple[Statement, list[Site]]]:
             yield Statement(**key._asdict(), kinds=kinds, stall=is_stall), sites
 
 
-def budget_of(run: Run, statement: Statement, sites: list[Site], *, all_phases: bool) -> Budget | None:
-    """What one statement's sites did, by step. None if none of it is gated."""
-    budget = Budget(**asdict(statement))
-    if run.steps > 1:
-        budget.per_step = sum(site.per_step for site in sites)
-        budget.periodic = count_in(sites, "periodic") > 0
-        if all_phases:
-            # Whether a periodic site also fires in the first step or after the last depends on their number.
-            ends = 0 if budget.periodic else count_in(sites, "first", "teardown")
-            budget.once = count_in(sites, "setup") + ends
-    else:
-        budget.once = _without_steady_state(run, sites, all_phases=all_phases)
-    return budget if budget.per_step or budget.periodic or budget.once else None
-
-
-def _without_steady_state(run: Run, sites: list[Site], *, all_phases: bool) -> int:
+def _without_steady_state(run: Run, sites: list[Site]) -> int:
     """With no steady state to gate, anything less than the totals would let everything pass."""
-    exempt = count_in(sites, "setup") if run.steps and not all_phases else 0
+    exempt = count_in(sites, "setup") if run.steps else 0
     return sum(site.count for site in sites) - exempt
 
 
-def one_offs(run: Run, *, all_phases: bool) -> list[tuple[Budget, list[Site]]]:
+def whole_run(sites: list[Budget]) -> LoopBudget:
+    """What is outside the loops, as a loop of one pass around all the others."""
+    return LoopBudget(
+        file="", function="", statement="", role="plain", passes=1, gates_first_pass=True, sites=sites
+    )
+
+
+def one_offs(run: Run, *, all_phases: bool) -> SeenLoop:
     """The statements that sync outside the loops. One that is not gated there is listed if no loop has it."""
-    found = []
+    seen = SeenLoop(None, whole_run([]), {})
     for statement, sites in statements(run):
-        paces = [pace for site in sites for pace in site.paces]
-        once = sum(site.count for site in sites) - sum(pace.count for pace in paces)
-        once += sum(max(pace.warm_up - pace.per_pass - pace.most_extra, 0) for pace in paces)
+        rates = [rate for site in sites for rate in site.paces]
+        once = sum(site.count for site in sites) - sum(rate.count for rate in rates)
+        once += sum(max(rate.warm_up - rate.most, 0) for rate in rates)
         if not all_phases:
-            once = min(once, _without_steady_state(run, sites, all_phases=False)) if run.steps < 2 else 0
-        if once or not any(pace.count > pace.warm_up for pace in paces):
-            found.append((Budget(**asdict(statement), once=once), sites))
-    return found
+            once = min(once, _without_steady_state(run, sites)) if run.steps < 2 else 0
+        once = max(once, sum(site.repeats for site in sites))
+        if once or not any(rate.total for rate in rates):
+            branches = [branch for site in sites for branch in site.branches]
+            reads = _reads(sites) if once else ""
+            seen.budget.sites.append(
+                Budget(**asdict(statement), once=once, reads=reads, tests=_tests(branches))
+            )
+            seen.sites[statement.key] = sites
+    return seen
 
 
 def seen_loops(run: Run) -> list[SeenLoop]:
     """Those that run the model are kept even with no sync, so that one that gains a sync is known."""
-    seen = [SeenLoop(loop, _loop_budget(loop), {}) for loop in run.loops]
-    by_id = {each.loop.id: each for each in seen}
+    seen = {loop.id: SeenLoop(loop, _loop_budget(loop), {}) for loop in run.loops}
     for statement, sites in statements(run):
-        for id in {pace.loop for site in sites for pace in site.paces if pace.count > pace.warm_up}:
-            own = [(site, pace) for site in sites for pace in site.paces if pace.loop == id]
-            rate = _rate(side_by_side([pace for _, pace in own]), by_id[id].budget)
-            by_id[id].budget.sites.append(SiteRate(**asdict(statement), rate=rate))
-            by_id[id].sites[statement.key] = [site for site, pace in own if pace.count > pace.warm_up]
+        for id in {rate.loop for site in sites for rate in site.paces if rate.total}:
+            own = [(site, rate) for site in sites for rate in site.paces if rate.loop == id]
+            gated = seen[id].sites[statement.key] = [site for site, rate in own if rate.total]
+            budget = Budget(
+                **asdict(statement),
+                rate=_to_keep(side_by_side([rate for _, rate in own]), seen[id].budget),
+                reads=_reads(gated),
+                tests=_tests([branch for site in sites for branch in site.branches if branch.loop == id]),
+            )
+            seen[id].budget.sites.append(budget)
     parents = {loop.parent for loop in run.loops}
-    kept = [s for s in seen if s.sites or s.loop.id in parents or s.loop.handovers or s.loop.role in _AT_WORK]
-    numbers = {each.loop.id: number for number, each in enumerate(kept)}
-    for each in kept:
-        if handovers := each.loop.handovers:
-            each.budget.handovers = _rate(handovers, each.budget)
-        if starts := each.loop.starts:
-            each.budget.inside = numbers[starts.loop]
-            each.budget.starts = _rate(starts, by_id[starts.loop].budget)
-    return kept
+    kept = [
+        loop
+        for loop in run.loops
+        if seen[loop.id].sites or loop.id in parents or loop.handovers or loop.role in _AT_WORK
+    ]
+    numbers = {loop.id: number for number, loop in enumerate(kept)}
+    for loop in kept:
+        own_budget = seen[loop.id].budget
+        if loop.handovers:
+            own_budget.handovers = _to_keep(loop.handovers, own_budget)
+        if loop.starts:
+            own_budget.inside = numbers[loop.starts.loop]
+            own_budget.starts = _to_keep(loop.starts, seen[loop.starts.loop].budget)
+    return [seen[loop.id] for loop in kept]
+
+
+def _reads(sites: list[Site]) -> str:
+    return " ".join(sorted({value for site in sites for value in site.reads.split()}))
+
+
+def _tests(branches: list[DataBranch]) -> dict[str, int]:
+    tests = sorted({branch.test for branch in branches})
+    return {test: sum(branch.most for branch in branches if branch.test == test) for test in tests}
 
 
 def _loop_budget(loop: SourceLoop) -> LoopBudget:
@@ -132,34 +148,22 @@ def _loop_budget(loop: SourceLoop) -> LoopBudget:
         longest=loop.longest if loop.longest * loop.visits != loop.passes else 0,
         gates_first_pass=not loop.has_warm_up,
         bound=loop.is_bound,
+        entered_by=loop.entered_by.test if loop.entered_by else "",
+        ended_by=loop.ended_by.test if loop.ended_by else "",
         depends_on_timing=loop.depends_on_timing,
     )
 
 
-def _rate(pace: LoopRate, loop: LoopBudget) -> Rate:
-    fewer = pace.per_pass * loop.gated_passes + pace.extra - (pace.count - pace.warm_up)
+def _to_keep(rate: LoopRate, loop: LoopBudget) -> LoopRate:
+    """Without what is not gated, so that the file changes only when a verdict could."""
     # Processes whose steps are of different kinds can add up to more than the run's steps hold.
-    extra, fewer = pace.extra + max(-fewer, 0), max(fewer, 0)
-    rate = Rate(per_pass=pace.per_pass, extra=extra, most_extra=pace.most_extra, fewer=fewer)
-    if pace.per_pass:
-        rate.first_extra = pace.first_extra
-    if pace.per_pass and pace.first <= 2:  # it starts at once, so there is no more to say
-        return rate
-    return replace(rate, first=pace.first, earliest=pace.earliest, last=pace.last)
-
-
-def summed(sites: Sequence[SiteRate]) -> Rate:
-    rates = [site.rate for site in sites]
-    return Rate(
-        per_pass=sum(rate.per_pass for rate in rates),
-        extra=sum(rate.extra for rate in rates),
-        most_extra=sum(rate.most_extra for rate in rates),
-        fewer=sum(rate.fewer for rate in rates),
-        first=min(rate.first for rate in rates),
-        earliest=min(rate.earliest for rate in rates),
-        last=max(rate.last for rate in rates),
-        first_extra=min((rate.first_extra or rate.first for rate in rates if rate.extra), default=0),
-    )
+    extra = max(rate.extra, rate.total - rate.per_pass * loop.gated_passes)
+    kept = LoopRate(count=rate.total, passes=loop.gated_passes, per_pass=rate.per_pass, extra=extra)
+    kept.most_extra, kept.first_extra = rate.most_extra, rate.first_extra if rate.per_pass else 0
+    kept.rest = rate.rest and _to_keep(rate.rest, loop)
+    if rate.per_pass and rate.first <= 2:  # it starts at once, so there is no more to say
+        return kept
+    return replace(kept, first=rate.first, earliest=rate.earliest, last=rate.last)
 
 
 def updated(baseline: Baseline, runs: dict[str, Run]) -> Baseline:
@@ -169,7 +173,9 @@ def updated(baseline: Baseline, runs: dict[str, Run]) -> Baseline:
     libraries = dict(baseline.libraries) if kept else {}
     for run in runs.values():
         libraries |= versions_of(run)
-    recorded = {name: _record(gated_part(run, baseline), baseline) for name, run in runs.items()}
+    recorded = {
+        name: _record(with_steps_as_loop(gated_part(run, baseline)), baseline) for name, run in runs.items()
+    }
     return replace(baseline, syncbench_baseline=FORMAT, runs=kept | recorded, libraries=libraries)
 
 
@@ -184,5 +190,6 @@ def _record(run: Run, baseline: Baseline) -> RunBaseline:
         ranks=ranks_of(run),
         parameters=run.parameter_count,
         loops=[each.budget for each in seen_loops(run)],
-        sites=[budget for budget, _ in one_offs(run, all_phases=baseline.all_phases)],
+        sites=one_offs(run, all_phases=baseline.all_phases).budget.sites,
+        guarded_code=" ".join(run.guarded_code),
     )

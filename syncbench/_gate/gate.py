@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from syncbench._errors import ExitCode, UsageError
 from syncbench._files import require_writable_folder
-from syncbench._gate import baseline as baselines
-from syncbench._gate import github
+from syncbench._gate import github, storage
 from syncbench._gate.baseline import PROGRAM, Baseline, Ignore
 from syncbench._gate.budgets import updated
+from syncbench._gate.removals import is_line_gone
 from syncbench._gate.report import check_view, update_view
 from syncbench._gate.verdict import RunVerdict, Verdict, judge
 from syncbench._gate.wording import describe, reasons
@@ -21,6 +21,8 @@ from syncbench._secrets import redact_source
 
 @dataclass(frozen=True)
 class Gate:
+    """One use of `check`. It is opened before anything runs, and decides once, when the runs are over."""
+
     path: Path
     baseline: Baseline
     update: bool
@@ -29,10 +31,10 @@ class Gate:
     def open(cls, path: Path, *, update: bool, all_phases: bool | None, ignore: list[Ignore]) -> "Gate":
         """Refuses here all that it can, before anything runs."""
         if update:
-            baseline = baselines.load_for_update(path)
+            baseline = storage.load_for_update(path)
             require_writable_folder(path.parent)
         else:
-            baseline = baselines.load(path)
+            baseline = storage.load(path)
             if all_phases and not baseline.all_phases:
                 raise UsageError(f"{path}: it holds no set-up counts; write it with --update --all-phases")
             if all_phases is False and baseline.all_phases:
@@ -57,6 +59,9 @@ class Gate:
         if len(runs) < len(cases):
             raise UsageError(f"{self.path}: two of the cases have one name, so it cannot tell them apart")
         verdict = judge(self.baseline, runs | ({PROGRAM: program} if program else {}))
+        for each in verdict.runs:
+            for finding in each.having("gone"):
+                finding.is_line_gone = is_line_gone(finding, each.run)
         return self._rewrite(verdict, top) if self.update else self._check(verdict, top)
 
     def _check(self, verdict: Verdict, top: int | None) -> ExitCode:
@@ -72,7 +77,7 @@ class Gate:
         baseline = self.baseline
         if verdict.is_sound:
             baseline = updated(baseline, {each.name: each.run for each in verdict.runs})
-            baselines.save(baseline, self.path)
+            storage.save(baseline, self.path)
         for run in verdict.runs:
             run.mismatch = None  # the new baseline replaces the one that did not fit
             if run.name in verdict.unlisted:  # everything in it is new, and what is not gated is no news

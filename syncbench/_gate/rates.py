@@ -4,19 +4,20 @@ The passes that both runs have may hold no more than they did. Further passes ma
 rate that the baseline's run leaves possible.
 """
 
-from syncbench._gate.baseline import LoopBudget, Rate
+from syncbench._gate.baseline import LoopBudget
+from syncbench._record.result import LoopRate
 
 
-def exceeds(now: Rate, new: LoopBudget, was: Rate, old: LoopBudget) -> bool:
-    return now.total(new) > _allowed(was, old, now, new) + 1e-9
+def exceeds(now: LoopRate, new: LoopBudget, was: LoopRate, old: LoopBudget) -> bool:
+    return now.total > _allowed(was, old, now, new) + 1e-9
 
 
-def is_unreached(now: Rate, new: LoopBudget, old: LoopBudget) -> bool:
+def is_unreached(now: LoopRate, new: LoopBudget, old: LoopBudget) -> bool:
     """Whether it first happens in a pass that the baseline's run never came to."""
     return not new.depends_on_timing and (now.first > old.passes or now.earliest > old.longest_visit)
 
 
-def only_adds_unreached(now: Rate, new: LoopBudget, was: Rate, old: LoopBudget) -> bool:
+def only_adds_unreached(now: LoopRate, new: LoopBudget, was: LoopRate, old: LoopBudget) -> bool:
     """Whether all that exceeds an even rate comes in passes that the baseline's run never came to."""
     if was.extra or new.depends_on_timing:
         return False
@@ -25,13 +26,13 @@ def only_adds_unreached(now: Rate, new: LoopBudget, was: Rate, old: LoopBudget) 
     return now.per_pass <= was.per_pass and now.first_extra > old.passes
 
 
-def _allowed(was: Rate, old: LoopBudget, now: Rate, new: LoopBudget) -> float:
+def _allowed(was: LoopRate, old: LoopBudget, now: LoopRate, new: LoopBudget) -> float:
     is_exact = not (old.depends_on_timing or new.depends_on_timing)
     if is_exact and (old.passes, old.visits) == (new.passes, new.visits):
-        return was.total(old)
+        return was.total
     steady: float = was.per_pass * new.gated_passes
     if is_exact and new.passes > old.passes:
-        steady -= was.fewer * min(new.visits / old.visits, 1)
+        steady -= was.shortfall * min(new.visits / old.visits, 1)
     if not was.extra:
         return steady
     # Something periodic may fit once more: into the run, or into each visit if their length changed.
@@ -44,7 +45,7 @@ def _allowed(was: Rate, old: LoopBudget, now: Rate, new: LoopBudget) -> float:
     return steady + extra + edges * was.most_extra
 
 
-def _rate_from_here_on(was: Rate, old: LoopBudget, now: Rate, edges: int) -> float:
+def _rate_from_here_on(was: LoopRate, old: LoopBudget, now: LoopRate, edges: int) -> float:
     if was.per_pass:
         return (was.extra + was.most_extra) / old.passes
     # It may have begun after a warm-up, of the run or of each visit. That excuses no earlier start.

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from syncbench._gate.baseline import PROGRAM, Baseline
 from syncbench._gate.findings import Finding, Status
+from syncbench._gate.migration import NOT_RECORDED
 from syncbench._gate.verdict import RunVerdict, Verdict
-from syncbench._gate.wording import amount, faults, reasons, remarks
+from syncbench._gate.wording import amounts, faults, reasons, remarks
 from syncbench._render import origin
 from syncbench._render.blocks import (
     Block,
@@ -24,12 +25,14 @@ from syncbench._render.view.context import note_list
 from syncbench._render.view.hazards import race_list
 from syncbench._render.view.remedies import advice_for
 from syncbench._render.view.sites import at_steps, reference, site_row, source
-from syncbench._text.units import counted, listed, number
+from syncbench._text.units import counted, listed
 
 _TABLES: dict[str, tuple[Status, ...]] = {
     "New sites": ("new",),
     "Higher counts": ("higher",),
-    "New, but not gated": ("ungated", "unreached"),
+    "Taking over from other sites": ("successor",),
+    "Decided by the data": ("data",),
+    "New, but not gated": ("ungated", "unreached", "unrecorded"),
     "Lower counts": ("lower", "gone"),
     "Allowed or ignored": ("allowed", "ignored"),
 }
@@ -40,12 +43,22 @@ def check_view(verdict: Verdict, name: str) -> View:
     if verdict.exit_code:
         headline: Line = [Strong("Sync gate failed", "bad"), f": {reasons(verdict)}"]
     else:
-        ungated = len(verdict.having("ungated", "unreached"))
-        found = f"{counted(ungated, 'new site')} not gated, and" if ungated else "no new site and"
-        headline = [Strong("Sync gate passed", "good"), f": {found} no higher count"]
+        headline = [Strong("Sync gate passed", "good"), f": {_what_passed(verdict)}"]
     sentence = [*headline, " against ", Code(name), _origin(verdict)]
     steps = list(_next_steps(verdict))
     return _view(sentence, verdict, [Bullets("What next", steps)] if steps else [])
+
+
+def _what_passed(verdict: Verdict) -> str:
+    excused = [
+        (verdict.having("successor"), "site", " in place of more syncs"),
+        (verdict.having("data"), "count", " that the data decided"),
+        (verdict.having("ungated", "unreached", "unrecorded"), "new site", " not gated"),
+    ]
+    parts = [counted(len(findings), noun) + rest for findings, noun, rest in excused if findings]
+    if verdict.having("successor", "data"):
+        return f"{', '.join(parts)}, and no other rise"
+    return f"{parts[0]}, and no higher count" if parts else "no new site and no higher count"
 
 
 def update_view(verdict: Verdict, baseline: Baseline, name: str) -> View:
@@ -93,10 +106,7 @@ def _syncs(finding: Finding) -> int:
 
 
 def _row(finding: Finding) -> Row:
-    now = amount(finding.now)
-    if finding.status == "ungated":
-        now = f"{number(sum(site.count for site in finding.sites))} per run"
-    cells = [[amount(finding.was)], [now]]
+    cells = [[amount] for amount in amounts(finding)]
     details: list[Line] = [[Strong(remark, "warning")] for remark in remarks(finding)]
     if finding.status == "ignored":  # an allowed site's row has its reason anyway
         details.append([Strong("ignored"), f": {finding.reason}"])
@@ -123,7 +133,7 @@ def _notes(verdict: Verdict) -> Iterator[str]:
             "If it has steps, mark them with --step-at or syncbench.step()."
         )
     if verdict.having("ungated"):
-        yield "What happens outside the loops, or only in a first pass, is gated after --update --all-phases."
+        yield "What does not repeat, or only goes through the weights, is gated after --update --all-phases."
     if verdict.unchecked:
         yield f"The baseline had runs that did not run this time: {listed(verdict.unchecked)}."
     for each in verdict.runs:
@@ -142,16 +152,16 @@ def _next_steps(verdict: Verdict) -> Iterator[Line]:
             yield ["To stop gating a dependency's file, run with ", ignore, "."]
     elif any(run.mismatch for run in verdict.runs):
         yield ["Run it as it ran for the baseline, or write a new one with ", update, "."]
-    elif verdict.having("lower", "gone"):
+    elif verdict.having("lower", "gone", "successor"):
         yield ["Some counts are lower. Run with ", update, " and commit the baseline, to keep the gain."]
     elif respelled := sum(finding.is_respelled for run in verdict.runs for finding in run.findings):
         sites = f"{counted(respelled, 'site')} moved or changed in spelling"
         yield [f"{sites}. Run with ", update, " and commit the baseline, to keep it current."]
     elif verdict.having("ungated", "unreached"):
         yield ["If the new sites are meant, run with ", update, " and commit the baseline."]
-    if any(run.is_by_step for run in verdict.runs):
-        yield [
-            "The baseline is in format 1, which knows only the optimizer's loop: ",
-            update,
-            " would tighten it.",
-        ]
+    if unwatched := [script for run in verdict.runs for script in run.unwatched]:
+        ignore = Code(f'--update --ignore "{unwatched[0]}=REASON"')
+        yield ["If a child process does not use the device, leave it out with ", ignore, "."]
+    for format in sorted({run.format for run in verdict.runs} & NOT_RECORDED.keys()):
+        lacks = f"The baseline is in format {format}, which could not record {NOT_RECORDED[format]}. "
+        yield [lacks, "Those counts are not gated, or not excused: ", update, " would tighten it."]

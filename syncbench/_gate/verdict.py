@@ -1,4 +1,4 @@
-"""Holding runs against a baseline. Each site stands alone in each loop, so no drop can pay for a rise."""
+"""Holding runs against a baseline. No drop can pay for a rise that is about something else."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -7,9 +7,9 @@ import msgspec
 
 from syncbench._diff.matching import identity
 from syncbench._errors import ExitCode
-from syncbench._gate import by_loop, by_step
-from syncbench._gate.baseline import Baseline, RunBaseline, StepKind
-from syncbench._gate.budgets import budget_of, gated_part, ranks_of, statements, step_of, versions_of
+from syncbench._gate import judging
+from syncbench._gate.baseline import FORMAT, Baseline, RunBaseline, StepKind
+from syncbench._gate.budgets import gated_part, ranks_of, statements, step_of, versions_of
 from syncbench._gate.findings import Finding, Status, Upgrade
 from syncbench._record.result import Run, Site
 
@@ -29,8 +29,10 @@ class RunVerdict:
     findings: list[Finding] = field(default_factory=list)
     mismatch: str | None = None
     """Why its counts cannot be held against the baseline's."""
-    is_by_step: bool = False
-    """Its baseline was written in format 1, and knows no loops."""
+    format: int = FORMAT
+    """The one that its baseline was recorded in."""
+    unwatched: list[str] = field(default_factory=list)
+    """The run's, without those that are ignored."""
 
     def having(self, *statuses: Status) -> list[Finding]:
         return [finding for finding in self.findings if finding.status in statuses]
@@ -38,7 +40,7 @@ class RunVerdict:
     @property
     def is_sound(self) -> bool:
         """Whether the run is fit to be a baseline."""
-        return self.run.used_device and self.run.checks_hold and not self.run.partial
+        return self.run.used_device and self.run.checks_hold and not (self.run.partial or self.unwatched)
 
     @property
     def passed(self) -> bool:
@@ -69,18 +71,23 @@ class Verdict:
 
 def judge(baseline: Baseline, runs: dict[str, Run]) -> Verdict:
     return Verdict(
-        runs=[_judge_run(baseline, name, run) for name, run in runs.items()],
+        runs=[
+            replace(_judge_run(baseline, name, run), unwatched=_unwatched(baseline, run))
+            for name, run in runs.items()
+        ],
         unchecked=sorted(baseline.runs.keys() - runs.keys()),
         unlisted=sorted(runs.keys() - baseline.runs.keys()),
     )
 
 
+def _unwatched(baseline: Baseline, run: Run) -> list[str]:
+    return [script for script in run.unwatched if not baseline.ignoring(script)]
+
+
 def _judge_run(baseline: Baseline, name: str, run: Run) -> RunVerdict:
     if run.partial or not run.used_device:  # its sites would look fixed
         return RunVerdict(name, run)
-    recorded = baseline.runs.get(name) or RunBaseline(
-        step=step_of(run), ranks=ranks_of(run), loops=[], sites=[]
-    )
+    recorded = baseline.runs.get(name) or RunBaseline(step=step_of(run), ranks=ranks_of(run), sites=[])
     if recorded.step != step_of(run):
         was, now = _STEPS[recorded.step], _STEPS[step_of(run)]
         return RunVerdict(name, run, mismatch=f"the baseline's run had {was}, and this one has {now}")
@@ -88,19 +95,16 @@ def _judge_run(baseline: Baseline, name: str, run: Run) -> RunVerdict:
         counts = f"{recorded.ranks} in the baseline, and {ranks_of(run)} here"
         return RunVerdict(name, run, mismatch=f"counts are summed over ranks, of which there are {counts}")
     findings = [
-        replace(finding, upgrade=_upgrade(baseline, run, finding))
-        for finding in _gated(recorded, gated_part(run, baseline), baseline)
+        finding
+        for finding in judging.findings(recorded, gated_part(run, baseline), all_phases=baseline.all_phases)
         if finding.sites or not baseline.ignoring(finding.identity.file)
     ]
-    return RunVerdict(name, run, [*findings, *_exempt(baseline, run)], is_by_step=recorded.loops is None)
-
-
-def _gated(recorded: RunBaseline, run: Run, baseline: Baseline) -> Iterator[Finding]:
-    if recorded.loops is None:
-        yield from by_step.findings(recorded, run, all_phases=baseline.all_phases)
-    else:
-        yield from by_loop.findings(recorded, run, may_grow=run.parameter_count > recorded.parameters)
-        yield from by_step.one_off_findings(recorded, run, all_phases=baseline.all_phases)
+    for finding in findings:
+        upgrade = _upgrade(baseline, run, finding)
+        if upgrade and finding.status == "data" and not finding.was:  # its code is not known to be unchanged
+            finding.status, finding.branch = "new", None
+        finding.upgrade = upgrade if finding.status in ("new", "higher") else None
+    return RunVerdict(name, run, [*findings, *_exempt(baseline, run)], format=recorded.format)
 
 
 def _exempt(baseline: Baseline, run: Run) -> Iterator[Finding]:
@@ -113,12 +117,11 @@ def _exempt(baseline: Baseline, run: Run) -> Iterator[Finding]:
     for status, reason in sorted(set(filter(None, map(why, [*run.sites, *run.stalls])))):
         sites, stalls = ([s for s in each if why(s) == (status, reason)] for each in (run.sites, run.stalls))
         for statement, own in statements(msgspec.structs.replace(run, sites=sites, stalls=stalls)):
-            now = budget_of(run, statement, own, all_phases=True)
-            yield Finding(status, statement, own, None, now, reason=reason)
+            yield Finding(status, statement, own, reason=reason)
 
 
 def _upgrade(baseline: Baseline, run: Run, finding: Finding) -> Upgrade | None:
-    if finding.status not in ("new", "higher") or not baseline.runs:
+    if not baseline.runs:
         return None
     library = finding.identity.file.partition("/")[0].removesuffix(".py")
     was, now = baseline.libraries.get(library), versions_of(run).get(library)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from syncbench._gate.baseline import Budget
-from syncbench._gate.findings import Finding, Held
+from syncbench._gate.baseline import LoopBudget
+from syncbench._gate.findings import Finding
 from syncbench._gate.verdict import RunVerdict, Verdict
+from syncbench._record.result import LoopRate
 from syncbench._text.units import counted, listed, number
 
 _LOOP_CHANGES = {
@@ -14,24 +15,24 @@ _LOOP_CHANGES = {
 }
 
 
-def amount(budget: Budget | Held | None) -> str:
-    if budget is None:
+def amounts(finding: Finding) -> tuple[str, str]:
+    """In the baseline, and now."""
+    was, now = _amount(finding.was, finding.was_in), _amount(finding.now, finding.now_in)
+    if any(budget.periodic for budget in finding.recorded):
+        was = f"{was} + periodic" if finding.was and finding.was.per_pass else "periodic"
+    if finding.sites and not finding.now:
+        now = f"{number(sum(site.count for site in finding.sites))} per run"
+    return was, now
+
+
+def _amount(rate: LoopRate | None, loop: LoopBudget | None) -> str:
+    if not (rate and loop):
         return "none"
-    if isinstance(budget, Held):
-        return _in_loop(budget)
-    parts = [
-        f"{budget.per_step} per step" if budget.per_step else "",
-        "periodic" if budget.periodic else "",
-        f"{budget.once} per run" if budget.once else "",
-    ]
-    return " + ".join(filter(None, parts)) or "none"
-
-
-def _in_loop(held: Held) -> str:
-    rate, loop = held.rate, held.loop
-    unit = "step" if not loop.file else "call" if loop.role == "task" else "pass"
-    if rate.extra or rate.fewer:
-        return f"{number(rate.total(loop))} in {counted(loop.gated_passes, unit)}"
+    unit = (
+        "call" if loop.role == "task" else "pass" if loop.file else "step" if loop.role == "steps" else "run"
+    )
+    if rate.extra or rate.shortfall:
+        return f"{number(rate.total)} in {counted(rate.passes, unit)}"
     return f"{number(rate.per_pass)} per {unit}"
 
 
@@ -42,8 +43,18 @@ def remarks(finding: Finding) -> Iterator[str]:
     if change := finding.loop_change:
         figures = f"from {number(round(change.was, 2))} to {number(round(change.now, 2))}"
         yield f"the loop at {change.loop.label} {_LOOP_CHANGES[change.how]} rose {figures}"
-    if finding.has_moved and isinstance(finding.was, Held):
-        yield f"the baseline has it in another loop, `{finding.was.loop.statement}`"
+    if finding.has_moved and finding.was_in and finding.was_in.statement:
+        yield f"the baseline has it in another loop, `{finding.was_in.statement}`"
+    if branch := finding.branch:
+        yield f"a value read from the device decides this, at {branch.location.file}:{branch.location.line}"
+    if finding.takes_over_from:
+        yield f"it takes over from {listed([f'`{each.statement}`' for each in finding.takes_over_from])}"
+    if (
+        finding.status in ("new", "higher")
+        and not finding.loop
+        and any(site.repeats for site in finding.sites)
+    ):
+        yield "it repeats, though in no loop that is gated"
     if upgrade := finding.upgrade:
         library, was, now = upgrade.library, upgrade.was, upgrade.now
         if was:
@@ -52,19 +63,26 @@ def remarks(finding: Finding) -> Iterator[str]:
             yield f"in a new or upgraded dependency: {library} {now}, which the baseline does not list"
     if finding.status == "unreached":
         yield "what is new comes only in passes that the baseline's run was too short to reach"
-    if finding.status == "gone" and _is_periodic(finding.was):
-        yield "this run may only be too short to reach it"
+    if finding.status == "unrecorded":
+        yield "the baseline's format could not record how often it repeats"
+    if finding.status == "gone":
+        yield _why_gone(finding)
 
 
-def _is_periodic(budget: Budget | Held | None) -> bool:
-    if isinstance(budget, Held):
-        return not budget.rate.per_pass
-    return budget is not None and not (budget.per_step or budget.once)
+def _why_gone(finding: Finding) -> str:
+    if finding.is_line_gone:
+        return "removed: its line is gone"
+    if finding.is_out_of_reach:
+        return "this run may only be too short to reach it"
+    if any(budget.tests for budget in finding.recorded):
+        return "removed, unless the data kept this run from it"
+    return "removed"
 
 
 def describe(finding: Finding) -> str:
     where = f" in the loop at {finding.loop.label}" if finding.loop and finding.loop.location.file else ""
-    counts = f"Now: {amount(finding.now)}{where}. In the baseline: {amount(finding.was)}."
+    was, now = amounts(finding)
+    counts = f"Now: {now}{where}. In the baseline: {was}."
     return " ".join([counts, *(f"{remark[0].upper()}{remark[1:]}." for remark in remarks(finding))])
 
 
@@ -75,6 +93,11 @@ def faults(verdict: RunVerdict) -> Iterator[str]:
         yield f"it did not finish: {run.failure}" if run.failure else "it did not finish"
     elif not run.used_device:
         yield 'it never used the device, so it could not have synced: does it choose "cuda"?'
+    for script in verdict.unwatched:
+        yield (
+            f"a child process, {script}, loaded torch and could not be watched: "
+            "start it without Python's -E, -I or -S, and add to PYTHONPATH, as in PYTHONPATH=src:$PYTHONPATH"
+        )
     if verdict.mismatch:
         yield f"its counts cannot be compared: {verdict.mismatch}"
     for check in run.checks:
@@ -89,6 +112,7 @@ def reasons(verdict: Verdict, *, counts: bool = True) -> str:
     tallies = [
         (sum(run.partial for run in runs), "unfinished run", ""),
         (sum(not (run.used_device or run.partial) for run in runs), "run", " that never used the device"),
+        (sum(len(each.unwatched) for each in verdict.runs), "child process", " that could not be watched"),
         (sum(len(run.races) for run in runs), "race", ""),
         (sum(not check.as_intended for run in runs for check in run.checks), "failed check", ""),
     ]

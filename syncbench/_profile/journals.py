@@ -53,7 +53,7 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
     measured = Measured()
     ends_update = steps_that_end_updates(_entries(path, only=(journal.Backward, journal.OptimizerStep)))
     regular = places_that_begin_updates(_entries(path, only=(journal.Forward, journal.OptimizerStep)))
-    loops = LoopFold(_entries(path, only=(positions.LoopDiscovered, positions.Position)))
+    loops = LoopFold(_entries(path, only=(positions.LoopDiscovered, positions.Position, positions.Routes)))
     for entry in _entries(path):
         match entry:
             case journal.Refusal():
@@ -77,7 +77,7 @@ def read_process(path: Path, *, name: str, variant: str) -> Process | None:
                     window.add(end)
             case positions.LoopDiscovered() | positions.Position() | positions.LoopLeft():
                 loops.follow(entry)
-            case positions.WorkSubmitted() | positions.PassMark():
+            case positions.WorkSubmitted() | positions.PassMark() | positions.Routes():
                 loops.follow(entry)
             case _:
                 fold.add(entry)

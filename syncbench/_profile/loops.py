@@ -20,11 +20,14 @@ from syncbench._capture.loops.positions import (
     Pass,
     PassMark,
     Position,
+    Routes,
     WorkSubmitted,
 )
 from syncbench._events import Event, Stall, StepBegin, StepEnd, Wait
+from syncbench._profile import branches
+from syncbench._profile.routes import Part, RouteFold
 from syncbench._record.rates import RateTally, in_source_order
-from syncbench._record.result import LoopRole, Run, Site, SourceLoop
+from syncbench._record.result import DataBranch, LoopRole, Run, Site, SourceLoop
 from syncbench._session.window import Window
 
 
@@ -40,7 +43,9 @@ class _Loop:
     passes: int = 0
     longest: int = 0
     tallies: defaultdict[object, RateTally] = field(default_factory=lambda: defaultdict(RateTally))
-    """By a sync's or a stall's type and key, by the id of an inner loop, or `WorkSubmitted`."""
+    """By a sync's or a stall's type and key, a `Part` of one, an inner loop's id, or `WorkSubmitted`."""
+    entered_by: DataBranch | None = None
+    ended_by: DataBranch | None = None
 
     @functools.cached_property
     def id(self) -> str:
@@ -59,6 +64,11 @@ class _Loop:
         return self.holds_loops and (
             self.met.shape == "target" or (self.met.shape == "task" and "step" in self.holds)
         )
+
+    @property
+    def is_one_job(self) -> bool:
+        """It goes through the model's weights, and runs no model."""
+        return self.met.is_over_weights and not self.counts_by_itself
 
     @property
     def counts_by_itself(self) -> bool:
@@ -103,31 +113,36 @@ class _Visit:
 
 
 class LoopFold:
-    """One process's loops."""
+    """The loops of one process, as they are rebuilt from its journal once it has ended."""
 
     def __init__(self, survey: Iterable[object]) -> None:
-        """`survey` is a first reading of the journal's `LoopDiscovered` and `Position` entries."""
+        """`survey` is a first reading of the journal's `LoopDiscovered`, `Position` and `Routes`."""
         self.loops: list[_Loop] = []
         self._visits: dict[int, _Visit] = {}
-        self._innermost: dict[int, _Visit | None] = {}
-        """By thread."""
+        self._places: dict[int, tuple[Position, list[_Visit]]] = {}
+        """By thread: where it is, and its visits to the loops that count, outermost first."""
+        self.routes = RouteFold()
+        self._known_ways: set[object] = set()
         self._open_windows: dict[tuple[int, int], Window] = {}
         self.windows: dict[str, list[Event]] = {}
         """A few whole passes of some loops, by id."""
         for entry in survey:
             if isinstance(entry, LoopDiscovered):
                 self.loops.append(_Loop(entry))
+            elif isinstance(entry, Routes):
+                self.routes = RouteFold(entry)
             elif isinstance(entry, Position) and entry.passes:
                 *outer, innermost = (self.loops[number] for number, _, _ in entry.passes)
                 innermost.does.add(entry.doing)
                 innermost.holds.add(entry.doing)
+                is_users_own = innermost.met.is_users and not innermost.met.is_over_weights
                 for loop in outer:
                     loop.holds.add(entry.doing)
-                    loop.holds_loops |= innermost.met.is_users or entry.doing != "sync"
+                    loop.holds_loops |= is_users_own or entry.doing != "sync"
 
     def add(self, event: Event) -> None:
-        if isinstance(event, Wait | Stall) and (visit := self._innermost.get(event.thread)):
-            visit.counts[type(event), event.sync.key] += 1
+        if isinstance(event, Wait | Stall) and (place := self._places.get(event.thread)):
+            self._count((type(event), event.sync.key), *place)
         if not isinstance(event, StepBegin | StepEnd):
             for (_, thread), window in self._open_windows.items():
                 if thread == event.thread:
@@ -140,13 +155,32 @@ class LoopFold:
             self._leave(entry)
         elif isinstance(entry, PassMark):
             self._mark(entry)
-        elif isinstance(entry, WorkSubmitted) and (visit := self._innermost.get(entry.thread)):
-            visit.counts[WorkSubmitted] += 1
+        elif isinstance(entry, WorkSubmitted) and (place := self._places.get(entry.thread)) and place[1]:
+            place[1][-1].counts[WorkSubmitted] += 1
 
     def finish(self) -> None:
         """A process that is killed never leaves its loops."""
         for number, visit in list(self._visits.items()):
             self._leave(LoopLeft(number, visit.passes))
+
+    def _count(self, site: object, position: Position, visits: list[_Visit]) -> None:
+        loop, route = visits[-1].loop if visits else None, position.route[0]
+        part = self.routes.add(site, route, loop.id if loop else "", loop.met.location if loop else None)
+        if loop:
+            visits[-1].counts.update((site, part))
+        is_one_job = any(self.loops[number].is_one_job for number, _, _ in position.passes)
+        if not is_one_job and (loop is None or loop.passes == 1):
+            self.routes.add_one_off(site, position.route, loop.id if loop else "")
+        if (conditions := self.routes.conditions(route)) and (
+            route,
+            loop and loop.id,
+        ) not in self._known_ways:
+            self._known_ways.add((route, loop and loop.id))
+            around = None
+            for each in (visit.loop for visit in visits):
+                each.entered_by = each.entered_by or branches.between(conditions, around, each.met.location)
+                each.ended_by = each.ended_by or branches.ending(conditions, each.met.location)
+                around = each.met.location
 
     def _mark(self, mark: PassMark) -> None:
         if mark.edge == "start":
@@ -158,19 +192,19 @@ class LoopFold:
             self.windows[self.loops[mark.loop].id] = window.whole_steps()
 
     def _move(self, position: Position) -> None:
-        outer = None
+        visits: list[_Visit] = []
         for number, visit_number, pass_number in self._that_count(position.passes):
             visit = self._visits.get(visit_number)
             if visit is None:
                 loop = self.loops[number]
                 visit = self._visits[visit_number] = _Visit(loop, loop.passes)
                 loop.visits += 1
-                if outer:
-                    loop.parent = outer.loop
-                    outer.counts[loop.id] += 1
+                if visits:
+                    loop.parent = visits[-1].loop
+                    visits[-1].counts[loop.id] += 1
             visit.go_to(pass_number)
-            outer = visit
-        self._innermost[position.thread] = outer
+            visits.append(visit)
+        self._places[position.thread] = position, visits
 
     def _leave(self, left: LoopLeft) -> None:
         if visit := self._visits.pop(left.visit, None):
@@ -178,7 +212,9 @@ class LoopFold:
             visit.close_pass()
 
     def _that_count(self, passes: Sequence[Pass]) -> list[Pass]:
-        passes = [each for each in passes if not self.loops[each[0]].is_wrapper]
+        passes = [
+            each for each in passes if not ((loop := self.loops[each[0]]).is_wrapper or loop.is_one_job)
+        ]
         counting = [each for each in passes if self.loops[each[0]].counts_by_itself]
         outermost = next((each for each in passes if self.loops[each[0]].met.is_users), None)
         if outermost and not (counting and passes.index(counting[0]) <= passes.index(outermost)):
@@ -216,6 +252,16 @@ def add_loops(run: Run, folds: Sequence[LoopFold]) -> None:
                 records[key].starts = tally.rate(record)
     for id, record in records.items():
         record.is_bound = _is_bound(loops[id], record)
+    routes = functools.reduce(RouteFold.extend, (fold.routes for fold in folds))
+    for key, site in sites.items():
+        routes.describe(site, key, run.parameter_count)
+        for rate in site.paces:
+            tallies = loops[rate.loop].tallies
+            behind = [branch for branch in site.branches if branch.loop == rate.loop]
+            rate.rest = tallies[Part(key, "")].rate(records[rate.loop]) if behind else None
+            for branch in behind:
+                branch.most = tallies[Part(key, branch.test)].most
+    run.guarded_code = sorted(routes.guarded_code)
     run.loops = in_source_order(records.values())
 
 
@@ -239,6 +285,8 @@ def _record(loop: _Loop) -> SourceLoop:
         passes=loop.passes,
         visits=loop.visits,
         longest=loop.longest,
+        entered_by=loop.entered_by,
+        ended_by=loop.ended_by,
         # Of several workers, any may be the first.
         has_warm_up=loop.passes > 1 and (not loop.met.in_background or "step" in loop.holds),
         depends_on_timing=is_timed and "step" not in loop.holds,

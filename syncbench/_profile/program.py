@@ -17,6 +17,7 @@ from syncbench._profile.assembly import assemble, failure
 from syncbench._profile.journals import journals_in, pid_of, read_process
 from syncbench._profile.sample_log import SampleLog
 from syncbench._profile.supervisor import supervise
+from syncbench._profile.unwatched import Unwatched
 from syncbench._record.result import Run
 from syncbench._sandbox.git import Repository
 from syncbench._sandbox.sandbox import sandbox
@@ -25,11 +26,11 @@ from syncbench._secrets import redact_command, redact_text
 from syncbench._text.units import listed
 
 _STARTUP_FOLDER = Path(__file__).with_name("startup")
-_NOTHING_SEEN = (
-    "No process was seen to import torch, so nothing was counted. "
+_WHAT_HIDES = (
     "Python's -E, -I and -S options hide a process, and so does replacing PYTHONPATH: "
     "set it in front of `syncbench`, or add to it, as in `PYTHONPATH=src:$PYTHONPATH`."
 )
+_NOTHING_SEEN = f"No process was seen to import torch, so nothing was counted. {_WHAT_HIDES}"
 
 
 def profile(
@@ -106,12 +107,14 @@ def _record(
         settings = Settings(folder=folder, working_directory=str(named_from), options=options)
         search_path = [str(_STARTUP_FOLDER), *filter(None, [environment.get("PYTHONPATH")])]
         own = {"PYTHONPATH": os.pathsep.join(search_path), SETTINGS_VARIABLE: settings.encode()}
+        unwatched = Unwatched()
         ending = supervise(
             [*launcher, *command],
             cwd=cwd,
             env={**environment, **own},
             timeout=options.timeout,
             is_recording=lambda pid: pid in map(pid_of, journals_in(Path(folder))),
+            on_census=unwatched.look_at,
         )
         if ending.is_interrupted:
             on_interrupt()
@@ -131,6 +134,9 @@ def _record(
         )
         run.used_device, run.notes = False, [] if fault else [_NOTHING_SEEN]
     run.command, run.shapes_only = shown_command, options.shapes_only
+    run.unwatched = sorted({_script_of(redact_command(each)) for each in unwatched.commands if each})
+    if run.unwatched and processes:
+        run.notes.append(f"The syncs of {listed(run.unwatched)} were not counted. {_WHAT_HIDES}")
     run.notes = [redact_text(note, command) for note in run.notes]
     if reason := failure(ending, processes, hide=lambda text: redact_text(text, command)):
         run.partial, run.failure = True, reason
@@ -159,6 +165,11 @@ def for_another_machine(command: Sequence[str]) -> str:
     is_in_environment = program.parent.name == "bin" and command[0].startswith(("/", "~"))
     words = [program.name if is_in_environment else command[0], *command[1:]]
     return " ".join(f"~/{shlex.quote(w[2:])}" if w.startswith("~/") else shlex.quote(w) for w in words)
+
+
+def _script_of(command: Sequence[str]) -> str:
+    name = program_name(command)
+    return f"{name}.py" if any(Path(word).name == f"{name}.py" for word in command) else name
 
 
 def program_name(command: Sequence[str]) -> str:

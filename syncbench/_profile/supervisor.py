@@ -15,7 +15,7 @@ from syncbench._errors import UsageError
 from syncbench._signals import stop_signals_go_to
 
 _POLL_SECONDS = 0.05
-_CENSUS_SECONDS = 0.5
+_CENSUS_SECONDS = 0.25
 _GRACE_SECONDS = 5.0
 
 
@@ -37,12 +37,13 @@ def supervise(
     env: Mapping[str, str],
     timeout: float | None,
     is_recording: Callable[[int], bool],
+    on_census: Callable[[list[psutil.Process]], None] = lambda members: None,
 ) -> Ending:
     """Run `command` on our own stdin, stdout and stderr. Processes that still record get time to finish."""
     deadline = time.monotonic() + (timeout or float("inf"))
     received: list[signal.Signals] = []
     with stop_signals_go_to(lambda number, _: received.append(signal.Signals(number))):
-        family = _Family(command, cwd, env)
+        family = _Family(command, cwd, env, on_census)
         stopped_by = None
         try:
             family.wait(until=lambda: bool(received) or time.monotonic() > deadline or not family.is_led())
@@ -69,7 +70,14 @@ def supervise(
 class _Family:
     """A process and its descendants, even those that leave its process group or outlive their parents."""
 
-    def __init__(self, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        on_census: Callable[[list[psutil.Process]], None],
+    ) -> None:
+        self._on_census = on_census
         # In a group of its own it gets each signal exactly once, from us. But only our group may read
         # the terminal, and then the terminal sends it Ctrl-C itself.
         self._has_own_group = os.name == "posix" and not _holds_terminal()
@@ -98,7 +106,7 @@ class _Family:
         deadline = time.monotonic() + seconds
         while not until() and time.monotonic() < deadline:
             if time.monotonic() - self._last_census > _CENSUS_SECONDS:
-                self.members()
+                self._on_census(self.members())
             time.sleep(_POLL_SECONDS)
 
     def forward(self, number: signal.Signals) -> None:

@@ -99,6 +99,8 @@ def _merge_sites(sites: list[Site], per_step: Callable[[Iterable[int]], int]) ->
         paths=paths,
         paces=list(by_loop(pace for site in sites for pace in site.paces).values()),
         repeats=sum(site.repeats for site in sites),
+        reads=" ".join(sorted({value for site in sites for value in site.reads.split()})),
+        gathers={loop: values for site in sites for loop, values in site.gathers.items()},
         branches=[branch for site in sites for branch in site.branches],
         count=sum(site.count for site in sites),
         blocked_us=total_blocked_us(sites),

@@ -27,7 +27,10 @@ class _Sightings:
 
 
 class RateTally:
-    """Its memory grows with the number of different counts, and not with the passes."""
+    """The counts of one thing in the passes of one loop, from which its `LoopRate` is made at the end.
+
+    Its memory grows with the number of different counts, and not with the passes.
+    """
 
     def __init__(self) -> None:
         self._by_count: dict[int, _Sightings] = {}
@@ -148,6 +151,7 @@ def with_steps_as_loop(run: Run) -> Run:
         rate = replace(rate_in_steps(site, run), passes=loop.passes - loop.has_warm_up)
         if site.paces or not rate.count:
             return site
+        site = replace(site, gathers=site.gathers | {STEPS: site.gathers[""]} if "" in site.gathers else {})
         if sum(branch.count for branch in site.branches) < site.count:  # their steps are not known
             return replace(site, paces=[rate], repeats=min(site.repeats, site.count - rate.count))
         rate.rest = LoopRate(count=0, passes=rate.passes)

@@ -176,8 +176,8 @@ class Site(Record, kw_only=True):
     branches: list[DataBranch] = []
     reads: str = ""
     """Digests, spaced, of the values that it waits for and of where it puts them."""
-    gathers: str = ""
-    """The same, with the values that those were added up or collected from."""
+    gathers: dict[str, list[str]] = {}
+    """The same with the values that those were added up or collected from, for each route in each loop."""
     in_backward: bool = False
     allowed: str | None = None
     annotation: str | None = None

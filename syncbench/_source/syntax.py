@@ -26,7 +26,6 @@ _INLINED = (ast.ListComp, ast.SetComp, ast.DictComp) if INLINES_COMPREHENSIONS e
 _POLLING_CALLS = {"sleep", "wait", "poll", "qsize", "get_nowait", "is_set", "is_alive", "done", "ready"}
 _parsing = threading.RLock()
 """Neither `ast.parse` nor `catch_warnings` is safe in two threads at once."""
-_WEIGHTS = {"parameters", "buffers", "modules", "children", "state_dict", "param_groups"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +61,7 @@ def loops_of(code: CodeType) -> tuple[LoopSyntax, ...]:
 @functools.lru_cache(maxsize=1024)
 def loops_around(filename: str, line: int) -> tuple[LoopSyntax, ...]:
     """The loop statements around `line` in its function, outer ones first."""
-    tree = _tree(filename)
+    tree = tree_of(filename)
     loops = (
         _loop(node) for node in ast.walk(_function_around(tree, line) or tree) if isinstance(node, _Loop)
     )
@@ -72,7 +71,7 @@ def loops_around(filename: str, line: int) -> tuple[LoopSyntax, ...]:
 @functools.lru_cache(maxsize=4096)
 def subscript_at(filename: str, span: Span) -> ast.Subscript | None:
     """The subscript whose text is exactly `span`. None without the source, or if that has changed."""
-    subscripts = (node for node in ast.walk(_tree(filename)) if isinstance(node, ast.Subscript))
+    subscripts = (node for node in ast.walk(tree_of(filename)) if isinstance(node, ast.Subscript))
     return next(
         (s for s in subscripts if (s.lineno, s.end_lineno, s.col_offset, s.end_col_offset) == span), None
     )
@@ -98,7 +97,7 @@ def names_at(filename: str, line: int) -> str:
 
     Other loops of the function are left out, since each may use `loss` for a thing of its own.
     """
-    tree = _tree(filename)
+    tree = tree_of(filename)
     names = set(_names_in(_function_around(tree, line) or tree, line))
     torch = sys.modules.get("torch")
     theirs = (torch, torch.Tensor, torch.nn.functional, torch.linalg, torch.cuda) if torch else ()
@@ -146,7 +145,8 @@ def _covers(node: ast.stmt, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or node.lineno)
 
 
-def _tree(filename: str) -> ast.Module:
+def tree_of(filename: str) -> ast.Module:
+    """Empty if the file has no source that can be parsed."""
     return _parse("".join(linecache.getlines(filename)))
 
 
@@ -164,7 +164,7 @@ def _parse(source: str) -> ast.Module:
 def _loops_by_scope(filename: str) -> dict[tuple[str, int], tuple[LoopSyntax, ...]]:
     """By the name and first line of the code object that runs them."""
     scopes: dict[tuple[str, int], tuple[LoopSyntax, ...]] = {}
-    pending: list[tuple[ast.AST, tuple[str, int]]] = [(_tree(filename), ("<module>", 0))]
+    pending: list[tuple[ast.AST, tuple[str, int]]] = [(tree_of(filename), ("<module>", 0))]
     while pending:
         node, scope = pending.pop()
         if isinstance(node, _Function | ast.ClassDef):
@@ -172,7 +172,7 @@ def _loops_by_scope(filename: str) -> dict[tuple[str, int], tuple[LoopSyntax, ..
             scope = getattr(node, "name", "<lambda>"), min(lines)
         elif isinstance(node, _Comprehension) and not isinstance(node, _INLINED):
             scope = _COMPREHENSION_NAMES[type(node)], node.lineno
-        if isinstance(node, _Loop | _Comprehension) and not _is_over_weights(node):
+        if isinstance(node, _Loop | _Comprehension):
             known = scopes.get(scope, ())
             loop = _loop(node)
             if not any(outer.first <= loop.first <= outer.last and outer.is_compact for outer in known):
@@ -227,14 +227,6 @@ def _is_polling(node: ast.AST) -> bool:
             return not (node.args or node.keywords)  # a queue's, and not torch's
         return name in _POLLING_CALLS or any(word.arg == "timeout" for word in node.keywords)
     return _name(node) == "Empty"
-
-
-def _is_over_weights(node: _Loop | _Comprehension) -> bool:
-    """Such a loop is as long as the model is large. It is one job, and has no pace of its own."""
-    if isinstance(node, ast.While):
-        return False
-    source = node.iter if isinstance(node, ast.For | ast.AsyncFor) else node.generators[0].iter
-    return any(_name(part).removeprefix("named_") in _WEIGHTS for part in ast.walk(source))
 
 
 def _name(node: ast.AST) -> str:

@@ -6,10 +6,11 @@ import msgspec
 
 from syncbench._events import Location, StepBegin, StepEnd, Sync, Wait
 from syncbench._gate import baseline as baselines
-from syncbench._gate.baseline import RunBaseline
-from syncbench._gate.budgets import budget_of, gated_part, statements, updated
+from syncbench._gate import migration
+from syncbench._gate.budgets import gated_part, ranks_of, statements, step_of, updated, versions_of
 from syncbench._gate.verdict import judge
 from syncbench._record.fold import Fold
+from syncbench._record.rates import count_in
 from syncbench._record.result import Environment, Loop
 
 
@@ -42,16 +43,30 @@ def baseline_of(run, **settings):
     return updated(msgspec.structs.replace(baselines.empty(), **settings), {"program": run})
 
 
-def in_format_1(run, **settings):
-    """The baseline that the first release wrote of a run."""
-    baseline = baseline_of(run, **settings)
-    budgets = (
-        budget_of(run, msgspec.structs.replace(statement, kinds=[]), sites, all_phases=baseline.all_phases)
-        for statement, sites in statements(gated_part(run, baseline))
+def in_format_1(run, all_phases=False, ignore=()):
+    """The baseline that the first release wrote of a run, as it is loaded."""
+    settings = msgspec.structs.replace(baselines.empty(), ignore=list(ignore))
+    sites = []
+    for statement, own in statements(gated_part(run, settings)):
+        site = {"per_step": 0, "periodic": False, "once": 0}
+        if run.steps > 1:
+            site |= {
+                "per_step": sum(each.per_step for each in own),
+                "periodic": count_in(own, "periodic") > 0,
+            }
+            ends = 0 if site["periodic"] else count_in(own, "first", "teardown")
+            site["once"] = (count_in(own, "setup") + ends) * all_phases
+        else:
+            exempt = count_in(own, "setup") if run.steps and not all_phases else 0
+            site["once"] = sum(each.count for each in own) - exempt
+        sites += [statement.identity._asdict() | site] * any(site.values())
+    recorded = {"step": step_of(run), "ranks": ranks_of(run), "sites": sites}
+    old = migration.Baseline(syncbench_baseline=1, all_phases=all_phases, ignore=list(ignore), runs={})
+    old.libraries, old.runs = (
+        versions_of(run),
+        msgspec.convert({"program": recorded}, dict[str, migration._Run]),
     )
-    recorded = baseline.runs["program"]
-    recorded = RunBaseline(step=recorded.step, ranks=recorded.ranks, sites=list(filter(None, budgets)))
-    return msgspec.structs.replace(baseline, syncbench_baseline=1, runs={"program": recorded})
+    return migration.migrated(old)
 
 
 def verdict_of(before, after, **settings):

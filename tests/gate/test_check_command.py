@@ -98,6 +98,24 @@ def test_two_scripts_in_turn_do_not_hide_each_other(check, tmp_path):
     assert (done.exit_code, "in the loop at b.py" in done.output) == (1, True)
 
 
+@pytest.mark.one_release
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a process's memory map")
+def test_a_child_is_followed_or_else_fails_the_gate(check, tmp_path):
+    write(tmp_path / "followed.py", "import torch\nfor x in torch.ones(3).cuda():\n    x.item()")
+    write(tmp_path / "hidden.py", "import time, torch\ntime.sleep(0.5)")
+    program = """
+        import subprocess, sys, torch
+        torch.ones(1).cuda()
+        subprocess.run([sys.executable, "followed.py"], env={"PYTHONPATH": "src"}, check=True)
+        subprocess.run([sys.executable, "-E", "hidden.py"], check=True)
+    """
+    write(tmp_path / "train.py", program)
+    done = check("--update", "--", sys.executable, "train.py")
+    assert (done.exit_code, (tmp_path / "syncs.json").exists()) == (1, False)
+    for text in ("1 child process that could not be watched", "hidden.py", "followed.py:3"):
+        assert text in " ".join(done.output.split())
+
+
 @pytest.mark.parametrize(("code", "exit_code"), [("raise SystemExit(5)", 3), ("pass", 1)])
 def test_a_program_that_fails_or_never_uses_the_device_writes_no_baseline(check, tmp_path, code, exit_code):
     assert check("--update", "--", sys.executable, "-c", code).exit_code == exit_code

@@ -4,10 +4,11 @@ import pytest
 
 from syncbench._errors import UsageError
 from syncbench._events import Location
-from syncbench._gate.baseline import Ignore, save
+from syncbench._gate.baseline import Ignore
 from syncbench._gate.gate import Gate
+from syncbench._gate.storage import save
 from syncbench._record.result import Check, Race
-from tests.gate.runs import in_format_1, run_of, sync
+from tests.gate.runs import every, in_format_1, run_of, sync
 
 LOSS = sync("total += loss.item()", "pkg/train.py", 12, path="src/pkg/train.py")
 CALLER = Location("pkg/train.py", 30, "main", "trainer.fit()", "src/pkg/train.py")
@@ -65,6 +66,23 @@ def test_only_a_new_one_off_is_named(decide):
     assert "not gated" not in decide(run_of([], setup=[LOSS] * 2))[1]
     exit_code, output = decide(run_of([], setup=[LOSS], teardown=[sync("x.tolist()")]))
     assert (exit_code, "x.tolist()" in output, "loss.item()" in output) == (0, True, False)
+
+
+@pytest.mark.parametrize(
+    ("source", "steps", "remark"),
+    [
+        ("total += loss.item()", 3, "too short"),
+        ("total += loss", 3, "its line is gone"),
+        (None, 12, "removed"),
+    ],
+)
+def test_a_run_is_called_too_short_only_if_it_is_and_the_line_is_there(decide, path, source, steps, remark):
+    decide(run_of(every(5, LOSS)), update=True)
+    if source:
+        (path.parent / "pkg").mkdir()
+        (path.parent / "pkg/train.py").write_text(f"def train():\n    {source}\n")
+    output = decide(run_of([], steps))[1]
+    assert (remark in output, "too short" in output) == (True, remark == "too short")
 
 
 def test_only_a_dependencys_file_is_offered_for_ignoring(decide):

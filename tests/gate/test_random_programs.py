@@ -1,12 +1,15 @@
-"""Programs with nested and successive loops: a sync added to any loop fails, and a refactoring passes."""
+"""Programs with nested and successive loops: an added sync fails, and a change that adds none passes."""
 
 import ast
 import functools
+import itertools
 import random
+import textwrap
 from dataclasses import dataclass, field
 
 import pytest
 
+from tests.fix.bench import rewritten
 from tests.gate.programs import PRELUDE, profiled
 from tests.gate.runs import verdict_of
 
@@ -26,6 +29,18 @@ RENAMED = {
     "as_number(x)": "as_number(t)",
     "step": "i",
 }
+TOTALS = [("0.0", "{} += loss.item()"), ("[]", "{}.append(loss.item())")]
+"""What `fix` can put off: how it starts, and how it grows."""
+HOSTILE = [
+    "buffers",
+    "parameters",
+    "state_dict",
+    "modules",
+    "children",
+    "param_groups",
+    "named_buffers",
+    "wait",
+]
 
 
 @dataclass(eq=False)
@@ -63,6 +78,55 @@ def lines_of(loop, longer, added, depth=0):
     for sync, period in [*loop.syncs, *added.get(loop, [])]:
         body.append(sync if period == 1 else f"if step{depth} % {period} == 1: {sync}")
     return [f"for step{depth} in range({length}):", *(f"    {line}" for line in body)]
+
+
+def eventful_lines(loop, numbers, added, depth=0):
+    """Each loop also runs over a variable, keeps a total, and has a sync that the data decide on."""
+    number = next(numbers)
+    start, grow = TOTALS[number % 2]
+    body = [
+        WORK[loop.kind],
+        grow.format(f"total{number}"),
+        f"if torch.rand((), device='cuda') > 0.6: read(model.bias + {number})",
+        *(line for each in loop.inner for line in eventful_lines(each, numbers, added, depth + 1)),
+        *["model.weight.norm().item()"] * (loop is added),
+    ]
+    return [
+        f"items{number} = range({loop.length})",
+        f"total{number} = {start}",
+        f"for step{depth} in items{number}:",
+        *(f"    {line}" for line in body),
+        f"print(total{number})",
+    ]
+
+
+def eventful_function(stages, added=None):
+    numbers = itertools.count()
+    lines = [line for stage in stages for line in eventful_lines(stage, numbers, added)]
+    return "def f():\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
+
+
+def with_hostile_names(function):
+    tree = ast.parse(PRELUDE + function + "f()")
+    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Name | ast.arg)]
+    bound = [getattr(n, "id", None) or n.arg for n in nodes if not isinstance(getattr(n, "ctx", 0), ast.Load)]
+    # What the loops run over gets the names that once exempted a loop.
+    names = sorted(set(bound), key=lambda name: (not name.startswith("items"), name))
+    hostile = {name: HOSTILE[at % 8] + "_" * (at // 8) for at, name in enumerate(names)}
+    for node in nodes:
+        field = "id" if isinstance(node, ast.Name) else "arg"
+        setattr(node, field, hostile.get(getattr(node, field), getattr(node, field)))
+    return ast.unparse(tree)
+
+
+def with_fixes(function):
+    result = rewritten(function, tuple, header=PRELUDE)
+    assert result.syncs[1] < result.syncs[0], result.reasons
+    return result.code + "f()"
+
+
+def with_other_data(function):
+    return PRELUDE.replace("manual_seed(0)", "manual_seed(1)") + function + "f()"
 
 
 def source_of(stages, longer=None, added=None):
@@ -116,3 +180,24 @@ def test_a_sync_added_to_any_loop_fails(seed, number):
     period, longer = chance.choice([(1, longer), (1, None), (2, None)])
     after = profiled(source_of(stages, longer, {loop: [(chance.choice(SYNCS), period)]}))
     assert verdict_of(first_run(seed), after).exit_code == 1
+
+
+@functools.cache
+def eventful_run(seed):
+    return profiled(PRELUDE + eventful_function(program(seed)[0]) + "f()")
+
+
+@pytest.mark.parametrize("change", [with_hostile_names, with_fixes, with_other_data])
+@pytest.mark.parametrize(
+    "seed", [1, *(pytest.param(seed, marks=pytest.mark.extended) for seed in range(2, 9))]
+)
+def test_names_fixes_and_data_pass_and_hide_no_added_sync(seed, change):
+    stages = program(seed)[0]
+    verdict = verdict_of(eventful_run(seed), profiled(change(eventful_function(stages))))
+    assert (verdict.exit_code, verdict.having("new", "higher")) == (0, [])
+    assert change is not with_other_data or verdict.having("data", "lower")
+    added = random.Random(f"{seed} {change.__name__}").choice(every(stages))
+    verdict = verdict_of(eventful_run(seed), profiled(change(eventful_function(stages, added))))
+    assert [finding.identity.statement[-15:] for finding in verdict.having("new", "higher")] == [
+        "t.norm().item()"
+    ]

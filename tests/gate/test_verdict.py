@@ -87,20 +87,20 @@ SCENARIOS = {
 }
 
 # These runs have no loops in their source, as a case has none, so their steps are the loop.
-OTHERWISE_IN_FORMAT_2 = {
+OTHERWISE_TODAY = {
     "another layer": (0, ["ungated"]),
     "a larger checkpoint": (1, ["higher"]),  # which is made of reads, and of the same model
     "a periodic site fires more often": (1, ["higher"]),
 }
 
 
-@pytest.mark.parametrize("format", [1, 2])
+@pytest.mark.parametrize("format", [1, 3])
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_scenarios(name, format):
     before, after, exit_code, statuses = SCENARIOS[name]
     verdict = judge(in_format_1(before), {"program": after})
-    if format == 2:
-        exit_code, statuses = OTHERWISE_IN_FORMAT_2.get(name, (exit_code, statuses))
+    if format == 3:
+        exit_code, statuses = OTHERWISE_TODAY.get(name, (exit_code, statuses))
         verdict = verdict_of(before, after)
     assert verdict.exit_code == exit_code
     assert sorted(finding.status for finding in verdict.runs[0].findings) == sorted(statuses)
@@ -164,6 +164,28 @@ def test_updating_one_case_keeps_the_others_and_drops_its_vanished_variants():
     assert sorted(baseline.runs) == ["a/before", "b/before", "program", "program/before"]
     verdict = judge(baseline, {"b/before": run_of([LOSS]), "b/renamed": run_of([LOSS])})
     assert (verdict.exit_code, verdict.unlisted) == (1, ["b/renamed"])
+
+
+@pytest.mark.parametrize("make", [in_format_1, baseline_of])
+def test_with_only_the_statements_to_go_by_a_read_that_was_put_off_still_takes_over(make):
+    baseline = make(run_of([sync("total += loss.item()")]))
+    reads = ["print(float(total))", "print(float(norm))", "assert loss.isfinite()"]
+    verdicts = [judge(baseline, {"program": run_of(every(4, sync(read)))}) for read in reads]
+    assert [verdict.exit_code for verdict in verdicts] == [0, 1, 1]
+
+
+def test_statements_that_were_one_while_their_texts_were_hidden_still_pass():
+    hidden = [sync('log(x.item(), key="***")', line=line) for line in (1, 2, 3)]
+    shown = [sync(f'log(x.item(), key="{key}")') for key in ("attention_mask", "***", "***2")]
+    assert verdict_of(run_of(hidden), run_of(shown)).exit_code == 0
+    assert verdict_of(run_of(hidden[:2]), run_of(shown)).exit_code == 1
+
+
+def test_a_child_that_was_not_watched_fails_unless_it_is_ignored():
+    run = run_of([], unwatched=["evaluate.py"])
+    verdict = verdict_of(run_of([]), run)
+    assert (verdict.exit_code, verdict.is_sound) == (1, False)
+    assert verdict_of(run_of([]), run, ignore=[Ignore(path="evaluate.py", reason="CPU")]).exit_code == 0
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -13,6 +13,7 @@ from typing import Any
 
 from syncbench._hooks.host_clock import traced_calls
 from syncbench._hooks.thread_hooks import in_each_new_thread, set_hook
+from syncbench._python import HAS_MONITORING
 
 _SLEPT_THROUGH = {
     "<frozen importlib._bootstrap>": "_load_unlocked",
@@ -62,7 +63,9 @@ class _OnFrameExit:
 class _Tracing:
     """Python 3.11 has only `sys.settrace`, which slows all code. So it is off wherever it can be."""
 
-    def __init__(self, is_wanted: Callable[[FrameType], bool], greet: Callable[[FrameType], object]) -> None:
+    def __init__(
+        self, is_wanted: Callable[[FrameType], object], greet: Callable[[FrameType], object]
+    ) -> None:
         """`greet` is shown each frame that starts in a file whose first frame `is_wanted`."""
         self.may_pause = True
         self._is_installed = False
@@ -133,7 +136,9 @@ class _Monitoring:
     _TOOLS = (4, 3)
     """The two that Python reserves for nobody."""
 
-    def __init__(self, is_wanted: Callable[[FrameType], bool], greet: Callable[[FrameType], object]) -> None:
+    def __init__(
+        self, is_wanted: Callable[[FrameType], object], greet: Callable[[FrameType], object]
+    ) -> None:
         self.may_pause = True
         self._api: Any = sys.monitoring  # type: ignore[attr-defined, unused-ignore]
         self._is_wanted, self._attach = is_wanted, greet
@@ -204,4 +209,4 @@ def _line_at(code: CodeType, offset: int) -> int | None:
     return next((line for start, end, line in code.co_lines() if start <= offset < end), None)
 
 
-LineEvents = _Monitoring if sys.version_info >= (3, 12) else _Tracing
+LineEvents = _Monitoring if HAS_MONITORING else _Tracing

@@ -4,7 +4,6 @@ Only loops in which something happens are written down. To the journal, the othe
 """
 
 import enum
-import inspect
 import itertools
 import sys
 import threading
@@ -26,6 +25,8 @@ from syncbench._capture.loops.positions import (
     WorkSubmitted,
 )
 from syncbench._capture.loops.step_line import StepAt, StepLine
+from syncbench._hooks.faults import guarded
+from syncbench._python import is_generator
 from syncbench._source.sites import Locator
 from syncbench._source.syntax import LoopSyntax, loops_of
 
@@ -108,6 +109,7 @@ class _Frame(Follower):
         self._loops = loops
         self._step_line = step_line
 
+    @guarded
     def move(self, frame: FrameType, line: int, jumped_back: bool) -> None:
         previous, self.line = self.line, line
         visits = self.visits
@@ -148,6 +150,7 @@ class _Frame(Follower):
         if visit.number < 0 and visit.ended_passes > _MOST_IDLE_PASSES:
             self.tracker.lines.pause()
 
+    @guarded
     def __del__(self) -> None:
         for visit in filter(None, (*self.visits, self.call)):
             self.tracker.leave(visit)
@@ -166,6 +169,11 @@ class _ThreadState(threading.local):
 
 
 class PassTracker:
+    """The counter of the passes of a process's loops.
+
+    `LoopRecorder` makes one, which lasts until the process ends. Every thread of the program calls it.
+    """
+
     def __init__(
         self,
         locator: Locator,
@@ -173,6 +181,7 @@ class PassTracker:
         listener: PassListener,
         step_at: StepAt | None,
         mark_step: Callable[[], None],
+        is_over_weights: Callable[[FrameType, int], bool] = lambda frame, line: False,
     ) -> None:
         """`mark_step` is called whenever the program reaches `step_at`."""
         self.listener = listener
@@ -180,6 +189,7 @@ class PassTracker:
         self.lines = LineEvents(self._is_wanted, self._attach)
         self.lines.may_pause = step_at is None
         self._locator, self._write, self._step_at = locator, write, step_at
+        self._is_over_weights = is_over_weights
         self._files: dict[str, _Code] = {}
         self._visit_numbers = itertools.count()
         self.start_afresh()
@@ -206,13 +216,21 @@ class PassTracker:
     def thread_has_events(self) -> bool:
         return self._thread.has_events
 
-    def reached(self, doing: LoopActivity, *, in_backward: bool = False) -> None:
+    def reached(
+        self, doing: LoopActivity, *, in_backward: bool = False, route: tuple[int, int] = (-1, 0)
+    ) -> None:
         """Write down where this thread is, ahead of an event."""
         passes = self._thread.paused_in if doing != "model" else ()
         if in_backward and not passes:  # on a GPU, autograd has threads of its own
             passes = self._last_pause
-        self._record(passes or self._find_passes(doing), doing)
+        self._record(passes or self._find_passes(doing), doing, route)
 
+    def may_hold_loops(self, frame: FrameType) -> bool:
+        """Whether it runs the user's code or a library's, and not torch's, Python's or a runner's."""
+        code = self._files.get(frame.f_code.co_filename) or self._learn_file(frame)
+        return code is _Code.USERS or code is _Code.LIBRARY
+
+    @guarded
     def handed_over(self, caller: FrameType) -> None:
         """How often a worker runs depends on timing, but how often it is asked to does not."""
         if self._thread.has_events and self._files.get(caller.f_code.co_filename) is _Code.USERS:
@@ -239,10 +257,10 @@ class PassTracker:
             self.leave(visit)
         self._write_departures()
 
-    def _record(self, passes: tuple[Pass, ...], doing: LoopActivity) -> None:
+    def _record(self, passes: tuple[Pass, ...], doing: LoopActivity, route: tuple[int, int]) -> None:
         thread = self._thread
         thread.has_events = True
-        position = Position(threading.get_ident(), passes, doing)
+        position = Position(threading.get_ident(), passes, doing, route)
         if position != thread.last_written:
             thread.last_written = position
             self._write(position)
@@ -297,7 +315,7 @@ class PassTracker:
             code = frame.f_code
             # The pools of libraries load models and save them, which is no loop of the program's.
             if caller is _Code.LOADER or self._files[code.co_filename] is _Code.USERS:
-                lasts = caller is _Code.STARTER or code.co_flags & inspect.CO_GENERATOR
+                lasts = caller is _Code.STARTER or is_generator(code)
                 return depth, self._call_of(frame), "target" if lasts else "task"
         return None
 
@@ -336,17 +354,24 @@ class PassTracker:
             loop = self._loop_numbers.get((place.stack, shape))
             if loop is None and place.site:
                 is_users = self._files[code.co_filename] is _Code.USERS
-                self._write(LoopDiscovered(place.site, place.stack[1:], shape, is_users, in_background))
+                is_over_weights = shape == "loop" and self._is_over_weights(frames[0], visit.syntax.first)
+                self._write(
+                    LoopDiscovered(
+                        place.site, place.stack[1:], shape, is_users, in_background, is_over_weights
+                    )
+                )
             visit.loop = self._loop_numbers.setdefault((place.stack, shape), len(self._loop_numbers))
             visit.number = next(self._visit_numbers)
             self._open[visit.number] = visit
         self.listener.visit_began(visit.loop)
 
+    @guarded
     def _is_wanted(self, frame: FrameType) -> bool:
         """Whether a file's frames are followed from their start. Others are from their first event on."""
         is_users = self._learn_file(frame) is _Code.USERS
         return is_users or bool(self._step_at and self._step_at.is_in(frame.f_code.co_filename))
 
+    @guarded
     def _attach(self, frame: FrameType) -> _Frame | None:
         if follower := follower_of(frame):  # a generator that goes on
             return follower  # type: ignore[no-any-return]

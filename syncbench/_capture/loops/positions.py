@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from syncbench._events import Location
+from syncbench._source.conditions import Condition
 
 LoopKind = Literal["loop", "polling", "task", "target", "repeat"]
 """A loop statement; one that waits for something; a function that a pool or a loader calls again and
@@ -25,6 +26,7 @@ class LoopDiscovered:
     shape: LoopKind
     is_users: bool
     in_background: bool
+    is_over_weights: bool = False
 
 
 @dataclass(slots=True)
@@ -34,6 +36,29 @@ class Position:
     thread: int
     passes: tuple[Pass, ...]
     doing: LoopActivity
+    route: tuple[int, int] = (-1, 0)
+    """Of a sync: the number of its route, and a hash of the way on from there through torch."""
+
+
+@dataclass(slots=True)
+class RouteFacts:
+    """What the source says of one route to a sync. `reads` and `gathers` are those of a `Site`."""
+
+    conditions: list[Condition]
+    reads: list[str]
+    gathers: list[str]
+    written_out: int
+    """How often one evaluation may sync with nothing repeated, as `print(a, b)` does twice."""
+    expression: int
+    """The first route to the same expression. Each kind of sync there has a route of its own."""
+
+
+@dataclass(slots=True)
+class Routes:
+    """In the order of their numbers. It is written when the process ends."""
+
+    facts: list[RouteFacts]
+    guarded_code: list[str]
 
 
 @dataclass(slots=True)
@@ -58,4 +83,4 @@ class PassMark:
     edge: Literal["start", "pass", "stop"]
 
 
-Entry = LoopDiscovered | Position | LoopLeft | WorkSubmitted | PassMark
+Entry = LoopDiscovered | Position | LoopLeft | WorkSubmitted | PassMark | Routes

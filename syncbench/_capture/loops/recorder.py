@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from torch.nn.modules.module import register_module_parameter_registration_hook
-
 from syncbench._capture.backends import Backend
 from syncbench._capture.journal import Entry
 from syncbench._capture.loops.passes import PassTracker
+from syncbench._capture.loops.routes import RouteRecorder
 from syncbench._capture.loops.step_line import StepAt
-from syncbench._capture.loops.threads import in_one_line, watching_crashes, watching_handovers
+from syncbench._capture.loops.threads import watching_crashes, watching_handovers
+from syncbench._capture.loops.weights import Weights
 from syncbench._capture.loops.windows import LoopWindows
+from syncbench._errors import in_one_line
 from syncbench._events import Event, Launch, Stall, StepEnd, Wait
 from syncbench._hooks.dynamo import unseen_by_dynamo
+from syncbench._hooks.faults import guarded
 
 _HINDERED = (
     "A debugger or a coverage tool was tracing the program, so its loops could not be followed. "
@@ -21,21 +23,33 @@ _HINDERED = (
 
 
 class LoopRecorder:
-    """It does nothing until it is installed. `switched` is called when `wants_launches` may have changed."""
+    """The writer of a journal's entries on loops, routes and threads.
+
+    Each process's `Recorder` has one, which all threads call. It does nothing until it is installed.
+    `switched` is called when `wants_launches` may have changed.
+    """
 
     def __init__(
         self, backend: Backend, write: Callable[[Entry], None], switched: Callable[[], None]
     ) -> None:
-        self.parameter_count = 0
+        self._write = write
+        self._weights = Weights()
         self.thread_error: str | None = None
         """The exception that ended a thread which had synced or run the model."""
         self._session = session = backend.session
         self._windows = LoopWindows(write, switched, is_on=backend.name == "sim")
         step_at = StepAt(session.options.step_at) if session.options.step_at else None
-        self._passes = PassTracker(session.locator, write, self._windows, step_at, self._mark_step)
+        self._passes = PassTracker(
+            session.locator, write, self._windows, step_at, self._mark_step, self._weights.are_looped_over
+        )
+        self._routes = RouteRecorder(session.locator, self._passes.may_hold_loops)
         self._is_installed = False
         for callback in self._passes.callbacks:
             unseen_by_dynamo(callback)
+
+    @property
+    def parameter_count(self) -> int:
+        return self._weights.parameter_count
 
     @property
     def wants_launches(self) -> bool:
@@ -44,7 +58,7 @@ class LoopRecorder:
     @contextmanager
     def installed(self) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.enter_context(register_module_parameter_registration_hook(self._count_parameter))
+            stack.enter_context(self._weights.installed())
             stack.enter_context(watching_crashes(self._crashed))
             stack.enter_context(watching_handovers(self._passes.handed_over))
             stack.enter_context(self._passes.lines.installed())
@@ -55,6 +69,7 @@ class LoopRecorder:
     def forked(self) -> None:
         self.thread_error = None
         self._windows.switch_off()
+        self._routes = RouteRecorder(self._session.locator, self._passes.may_hold_loops)
         self._passes.start_afresh()
         self._passes.lines.pause()  # until its first event, which most workers never have
 
@@ -64,7 +79,8 @@ class LoopRecorder:
     def event(self, event: Event) -> None:
         """Call before the event is written."""
         if self._is_installed and isinstance(event, Wait | Stall):
-            self._passes.reached("sync", in_backward=event.sync.in_backward)
+            route = self._routes.here(event.sync)
+            self._passes.reached("sync", in_backward=event.sync.in_backward, route=route)
         elif self._is_installed and isinstance(event, StepEnd):
             self._passes.reached("step")
 
@@ -85,15 +101,15 @@ class LoopRecorder:
 
     def finish(self) -> None:
         self._passes.finish()
+        if (routes := self._routes.finish()).facts:
+            self._write(routes)
         if self._passes.other_tracer_active:
             self._session.note(_HINDERED)
 
     def _mark_step(self) -> None:
         self._session.emit(StepEnd(basis="marked"))
 
-    def _count_parameter(self, *_: object) -> None:
-        self.parameter_count += 1
-
+    @guarded
     def _crashed(self, error: Exception) -> None:
         if self._passes.thread_has_events:
             self.thread_error = self.thread_error or f"{in_one_line(error)}, in a thread"

@@ -13,10 +13,6 @@ from typing import Any
 from syncbench._hooks.patches import patched
 
 
-def in_one_line(error: BaseException) -> str:
-    return ": ".join(filter(None, (type(error).__name__, str(error).strip().partition("\n")[0])))
-
-
 @contextmanager
 def watching_handovers(handed_over: Callable[[FrameType], None]) -> Iterator[None]:
     """`handed_over` is given the frame that made the call."""

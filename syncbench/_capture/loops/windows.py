@@ -26,7 +26,10 @@ class _Loop:
 
 
 class LoopWindows:
-    """Listens to a `PassTracker`. `switched` is called whenever `is_open` may have changed."""
+    """The chooser of the few passes of each loop whose launches are recorded.
+
+    It listens to a `PassTracker`, and lives as long. `switched` is called when `is_open` may have changed.
+    """
 
     def __init__(
         self, write: Callable[[PassMark], None], switched: Callable[[], None], *, is_on: bool

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from torch.utils.module_tracker import ModuleTracker
 
 from syncbench._hooks.dynamo import call_unseen, skipped_by_dynamo, unseen_by_dynamo
+from syncbench._hooks.faults import guarded
 from syncbench._hooks.patches import patched
 
 _autograd = ModuleTracker()
@@ -49,8 +50,11 @@ class _ThreadState(threading.local):
 
 
 class StepHooks:
-    """It changes no compiled graph. A call that Dynamo traces whole goes unseen; backward and torch's
-    optimizers break the graph, and so are seen."""
+    """The wrappers around module calls, backward calls and optimizer steps, which tell a listener of each.
+
+    They are installed once for a process, and run in all its threads. They change no compiled graph. A call
+    that Dynamo traces whole goes unseen; backward and torch's optimizers break the graph, and so are seen.
+    """
 
     def __init__(self, listener: LoopListener) -> None:
         self._listener = listener
@@ -134,7 +138,7 @@ class StepHooks:
 
         return wrapper
 
-    @unseen_by_dynamo
+    @guarded
     def _watch_steps_of(self, cls: type[Optimizer]) -> None:
         """By a wrapper, since Dynamo would trace torch's step hooks."""
         if cls.step not in self._own_steps:
@@ -153,13 +157,13 @@ class StepHooks:
 
         return wrapper
 
-    @unseen_by_dynamo
+    @guarded
     def _before_step(self) -> None:
         if not _is_in_backward():
             self._listener.training()
         self._thread.has_stepped = False
 
-    @unseen_by_dynamo
+    @guarded
     def _after_step(self, optimizer: Optimizer) -> None:
         # A step that calls its parent class's, or another optimizer's, ends twice but counts once.
         if not self._thread.has_stepped:
@@ -167,7 +171,7 @@ class StepHooks:
             found_inf = getattr(optimizer, "found_inf", None)  # GradScaler lends this to fused optimizers
             self._report_step(optimizer, skipped=found_inf if isinstance(found_inf, torch.Tensor) else False)
 
-    @unseen_by_dynamo
+    @guarded
     def _report_step(self, optimizer: Optimizer, skipped: bool | torch.Tensor) -> None:
         if optimizer not in self._numbers:
             self._numbers[optimizer] = next(self._unused_numbers)

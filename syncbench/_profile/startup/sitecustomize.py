@@ -16,6 +16,7 @@ from types import ModuleType
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _FOLDER_ABOVE_SYNCBENCH = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
 _STARTING_PID = os.getpid()
+_marks: list[object] = []
 _IS_SUPPORTED = sys.version_info >= (3, 11)
 _followers: dict[str, list[Callable[[ModuleType], None]]] = {"torch": []}
 """What to call once each of these modules has loaded."""
@@ -40,6 +41,7 @@ class _Finder:
                     follower(module)
 
             def load_and_start(module: ModuleType) -> None:
+                _mark_as_watched()
                 # These imports make very many objects that stay. Searching them for garbage is slow.
                 was_collecting = gc.isenabled()
                 gc.disable()
@@ -86,6 +88,15 @@ def _prepare_for_comparing(folder: str) -> None:
         _sibling("clocks").install(float(since))
     if hasattr(sys.stdout, "reconfigure"):  # as on the terminal that the pipe stands in for
         sys.stdout.reconfigure(line_buffering=True)
+
+
+def _mark_as_watched() -> None:
+    """By this file in its memory map, `_profile.unwatched` knows the process and its forks from outside."""
+    if sys.platform == "linux" and "SYNCBENCH_PROFILE" in os.environ:
+        import mmap
+
+        with open(os.path.join(_HERE, "sitecustomize.py"), "rb") as file:
+            _marks.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def _start_recording() -> None:
