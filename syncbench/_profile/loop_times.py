@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from syncbench._events import Event
+from syncbench._events import Event, Wait
 from syncbench._record.result import Run, SourceLoop
 
 
@@ -28,6 +28,9 @@ def _model(
     run: Run, loop: SourceLoop, events: Sequence[Event], estimate: Callable[[Run, Sequence[Event]], None]
 ) -> None:
     own = run.sites_in(loop)
+    seen = {event.sync.key for event in events if isinstance(event, Wait)}
+    if sum(pace.total for site, pace in own if site.key not in seen) > run.syncs_in(loop) / 2:
+        return  # most of its syncs are in passes of another kind
     sites = [replace(site, count=pace.count, per_step=pace.per_pass, saving=None) for site, pace in own]
     as_steps = Run(
         name=run.name, variant=run.variant, source=run.source, steps=loop.passes, sites=sites, checks=[]

@@ -170,6 +170,13 @@ def test_a_range_wider_than_the_step_gets_no_figures(after_us, extent):
     assert f"may save or cost time ({extent})" in " ".join(lines(modelled_change(after_us)))
 
 
+def test_no_saving_is_given_for_a_run_whose_syncs_are_mostly_in_steps_that_were_not_modelled():
+    shown = modelled([100] * 3, [90] * 3)
+    assert "removing every sync" in media.printed(result(shown))
+    shown.sites.append(site(500, "beam.item()", line=9, phases={"periodic": 500}))
+    assert "every sync" not in media.printed(result(shown))
+
+
 def test_a_sync_that_became_a_stall_does_not_read_as_a_plain_gain():
     assert "but new stalls at 1 site" in verdict(pair([steady(1)], [], stalls=[stall()]))
     both = result(run(steady(1), stalls=[stall()]), run(variant="after", stalls=[stall()]))
@@ -195,7 +202,7 @@ def modelled(step_us, without_us=(), busy_us=800, **fields):
     modelling = Modelling(kernel_error=0.25, step_us=list(step_us), step_without_syncs_us=list(without_us))
     times = Times(step_us=step_us[0], wall_us=1000, gpu_busy_us=busy_us)
     known = {"environment": records.SIMULATED, "saving": Saving(per_step_us=1)}
-    return run(steady(1), modelling=modelling, times=times, **known | fields)
+    return run(steady(1, blocked_us=1), modelling=modelling, times=times, **known | fields)
 
 
 @pytest.mark.parametrize(

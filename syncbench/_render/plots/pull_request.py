@@ -97,14 +97,16 @@ def _add_gain(page: Sketch, subject: Subject, found: gain.Gain | None) -> None:
         page.text(
             x(percent), bottom + 0.15, f"{math.fabs(percent):g}%" if percent else "0", 8, GREY, centred=True
         )
-    page.text(_GAIN_LEFT, _TOP + 0.95, style.label(found.caption, 58), 9, GREY)
+    page.text(_GAIN_LEFT, _TOP + 0.95, f"{found.caption}; band: under {NEGLIGIBLE_PERCENT}%", 8.5, GREY)
 
 
 def _add_lanes(page: Sketch, subject: Subject, drawn: Lanes) -> None:
     loop = gain.timed_loop(subject)
     what = f"pass of the loop at {style.place_label(loop.label, 50)}" if loop else subject.step
     page.line(
-        f"One {what}" + " that the change is in" * bool(subject.time_change and not loop), 10, bold=True
+        f"One {what}" + " in which the changed code runs" * bool(subject.time_change and not loop),
+        10,
+        bold=True,
     )
     page.key(timeline.KEY)
     for name, lanes_of_run in drawn.runs:

@@ -59,12 +59,12 @@ def of_change(subject: Subject) -> Gain | None:
     if (times := subject.runs[-1].times) and (ratio := times.step_ratio):
         percent, low, high = (round(100 * (1 - each), 1) for each in (ratio.median, ratio.high, ratio.low))
         verdict = _MEASURED.get(ratio.verdict, "unclear")
-        return Gain(percent, low, high, verdict, a_pass, "the bar is the 95% interval of paired runs")
+        return Gain(percent, low, high, verdict, a_pass, "bar: 95% interval of paired runs")
     if not (worth := _worth(subject)):
         return None
-    caption = "the bar spans the model's error"
+    caption = "bar: the model's range"
     if worth.may_be_too_small:
-        caption += f"; the GPU idles {100 - worth.gpu_busy_percent}%"
+        caption += f" (GPU idle {100 - worth.gpu_busy_percent}%)"
     return Gain(worth.percent, worth.low_percent, worth.high_percent, worth.verdict, a_pass, caption)
 
 

@@ -75,7 +75,7 @@ def _sites(subject: Subject, most: int) -> list[Block]:
 
 def _name(one: Change) -> Line:
     site = one.site
-    place = "/".join(site.label.split("/")[-2:]) if site.file else site.label
+    place = site.label.rpartition("/")[2] if site.file else site.label
     mark: Line = [Strong("new"), " "] if one.status == "added" else []
     return joined(
         " ",

@@ -7,7 +7,7 @@ from syncbench._record.result import PHASES, Phase, Run, Times
 from syncbench._render import origin
 from syncbench._render.blocks import Aside, Block, Bullets, Column, Line, joined
 from syncbench._render.subjects import Subject, blocked_per_step_us, saved_us
-from syncbench._render.view import checks, columns, gain, loops, ranking, ranks, sites
+from syncbench._render.view import checks, columns, frames, gain, loops, ranking, ranks, sites
 from syncbench._text.units import counted, duration, listed, number
 
 _MOST_LOOPS = 3
@@ -86,6 +86,10 @@ def _times(run: Run, step: str) -> Line:
 def _saving(run: Run, step: str) -> Line:
     if not (run.sites and run.saving) or (loops.leading(run) and not run.saving.per_step_us):
         return []
+    recurring = [site for site in run.sites if frames.recurs(site)]
+    untimed = sum(site.count for site in recurring if site.blocked_us is None)
+    if run.modelling and untimed > sum(site.count for site in recurring) / 2:
+        return []  # a saving would speak for syncs that were in no modelled step
     saved = duration(run.saving.per_step_us) + f" per {step}" * has_steps(run)
     caveats = sites.saving_caveats(run.saving)
     if sentence := gain.of_removing(run, step):
