@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from syncbench._capture.tensors.reading import plain
 from syncbench._session.session import thread_rules
 
 
@@ -48,12 +49,9 @@ class Parameters:
 def _digest(parameters: list[torch.Tensor]) -> bytes | None:
     digest = hashlib.sha256()
     for parameter in parameters:
-        tensor = parameter.detach()
-        tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor  # this rank's shard
-        if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_meta:
+        if (tensor := plain(parameter)) is None:
             return None
-        if tensor.numel() and not tensor.untyped_storage().size():  # freed, as FSDP does
-            return None
+        tensor = torch.view_as_complex(tensor) if parameter.is_complex() else tensor
         tensor = tensor.cpu().contiguous()
         digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
         digest.update((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()))

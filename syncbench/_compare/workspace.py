@@ -109,7 +109,7 @@ class Workspace:
             why = (
                 "in fp32, to tell a change from rounding"
                 if conditions.is_wide
-                else "since the results differ"
+                else "to see what varies by itself"
             )
             print(terminal_line(f"syncbench: running {variant} again, {why}"), file=sys.stderr, flush=True)
             untraced = replace(options, trace_folder=None)

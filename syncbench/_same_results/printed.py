@@ -50,9 +50,9 @@ def tee(path: Path, shown_on: int | None) -> Iterator[int]:
         with open(source, "rb", buffering=0) as pipe, path.open("wb", buffering=0) as file:
             # The end of the pipe is not waited for, since a service that the program left running holds it.
             while not is_last:
-                ready = select.select([pipe, ended], [], [])[0]
+                ready = select.select([source, ended], [], [])[0]
                 is_last = ended in ready
-                if pipe in ready:
+                if source in ready:
                     rest = memoryview(pipe.read(_PIPE_BYTES))
                     file.write(rest)
                     with suppress(OSError):  # as after `| head`

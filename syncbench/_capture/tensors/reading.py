@@ -50,13 +50,17 @@ def plain(tensor: Tensor) -> Tensor | None:
 
 
 def _unpacked(tensor: Tensor) -> Tensor | None:
-    """The numbers of a sparse, quantized or nested tensor. A sparse one's indices follow its values."""
+    """The numbers of a sparse, quantized or nested tensor, or of a subclass that wraps others, in a row."""
     try:
         tensor = tensor.detach()
         if tensor.is_quantized:
             return tensor.dequantize()
         if tensor.is_nested:
             return torch.cat([part.reshape(-1) for part in tensor.unbind()])
+        if hasattr(tensor, "__tensor_flatten__"):
+            parts = [plain(getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0]]
+            rows = [part.reshape(-1).double() for part in parts if part is not None]
+            return torch.cat(rows) if len(rows) == len(parts) else None
         if tensor.layout != torch.strided:
             entries = tensor.to_sparse_coo().coalesce()
             return torch.cat([entries.values().reshape(-1).double(), entries.indices().reshape(-1).double()])

@@ -119,11 +119,13 @@ def _leaves(path: str, value: object, depth: int) -> Iterator[tuple[str, Tensor]
             yield path, value
     elif type(value) in (bool, int, float):
         yield path, torch.tensor(value, dtype=torch.float64, device="cpu")
+    elif type(value) is str:
+        yield path, torch.tensor(list(value.encode(errors="replace")), dtype=torch.uint8, device="cpu")
     elif (tensor := variables.from_numpy(value)) is not None:
         yield path, tensor
     elif depth and isinstance(value, list | tuple | dict):
         for suffix, part in variables.members(value):
             yield from _leaves(path + suffix, part, depth - 1)
-    elif depth and dataclasses.is_dataclass(value):
+    elif depth == _DEEPEST or (depth and dataclasses.is_dataclass(value)):  # no key-value cache
         for name, part in variables.stored_in(value).items():
             yield from _leaves(f"{path}.{name}", part, depth - 1)

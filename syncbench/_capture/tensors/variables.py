@@ -49,7 +49,7 @@ class Found:
 
 def find() -> Found:
     """What the variables of this thread and of the main script lead to. None of the program's code runs."""
-    found, seen = Found(), set()
+    found, seen = Found(), set[object]()
     queue: deque[tuple[str, Any, int]] = deque()
     # These come last, or a large package that was installed from its checkout would use up the search.
     namespaces: deque[tuple[str, Any, int]] = deque()
@@ -65,7 +65,9 @@ def find() -> Found:
         name, value, depth = (queue or namespaces).popleft()
         kind = type(value)  # isinstance would ask a proxy for its class
         if issubclass(kind, Tensor) or _is_array(value):
-            (found.tensors if issubclass(kind, Tensor) else found.arrays).append((name, value))
+            if (name, id(value)) not in seen:
+                seen.add((name, id(value)))
+                (found.tensors if issubclass(kind, Tensor) else found.arrays).append((name, value))
             continue
         if id(value) in seen:
             continue
@@ -87,12 +89,13 @@ def _is_array(value: object) -> bool:
 
 
 def from_numpy(value: Any) -> Tensor | None:
-    """None unless it is an array of numbers."""
-    if not _is_array(value) or value.dtype.kind not in "biufc" or not value.dtype.isnative:
+    """None unless it is an array of numbers. One that is read-only is an input, and may be a mapped file."""
+    if not (
+        _is_array(value) and value.dtype.kind in "biufc" and value.dtype.isnative and value.flags.writeable
+    ):
         return None
-    is_shareable = value.flags.c_contiguous and value.flags.writeable
     try:
-        return torch.from_numpy(value if is_shareable else value.copy())
+        return torch.from_numpy(value if value.flags.c_contiguous else value.copy())
     except TypeError:  # a long double
         return None
 
