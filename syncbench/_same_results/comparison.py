@@ -222,10 +222,11 @@ def _with_tensors_of(name: str, file: File, other: File) -> File:
     numbers: dict[Place, float] = {
         place: value
         for place, value in file.cells.values.items()
-        if type(value) in (bool, int, float) and tensor_name(name, place) in theirs
+        if (type(value) is float or (isinstance(value, int) and abs(value) < 2**63))
+        and tensor_name(name, place) in theirs
     }
     tensors = [
-        TensorRecord(tensor_name(name, place), name, "saved", summary_of(np.array(value, np.float64)))
+        TensorRecord(tensor_name(name, place), name, "saved", summary_of(np.array(value)))
         for place, value in numbers.items()
     ]
     rest = {place: value for place, value in file.cells.values.items() if place not in numbers}

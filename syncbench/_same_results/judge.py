@@ -26,7 +26,7 @@ class Judge:
     def __init__(
         self,
         before: Trial,
-        _again: object = None,
+        *,
         tolerance: float | None = None,
         conditions: Conditions = AS_IT_IS,
     ) -> None:

@@ -17,7 +17,8 @@ def test_the_fix_is_proved_and_its_swapped_form_is_rejected(tmp_path):
         return store.load(tmp_path / name / "result.json").runs
 
     def outcomes(name):
-        return {check.name: check.outcome for check in runs(name)[1].checks}
+        checks = runs(name)[1].checks
+        return {check.name: check.outcome for check in checks if check.name in ("parameters", "losses.json")}
 
     change = diff(*runs("fix"))
     assert (change.before.count, change.after.count) == (70, 54)

@@ -117,8 +117,16 @@ def _leaves(path: str, value: object, depth: int) -> Iterator[tuple[str, Tensor]
     if isinstance(value, Tensor):
         if has_values(value):
             yield path, value
-    elif type(value) in (bool, int, float):
-        yield path, torch.tensor(value, dtype=torch.float64, device="cpu")
+    elif isinstance(value, int | float):
+        is_exact = isinstance(value, int) and abs(value) < 2**63
+        yield (
+            path,
+            torch.tensor(
+                value if is_exact else float(value),
+                dtype=torch.int64 if is_exact else torch.float64,
+                device="cpu",
+            ),
+        )
     elif type(value) is str:
         yield path, torch.tensor(list(value.encode(errors="replace")), dtype=torch.uint8, device="cpu")
     elif (tensor := variables.from_numpy(value)) is not None:

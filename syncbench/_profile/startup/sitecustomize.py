@@ -86,8 +86,8 @@ def _prepare_for_comparing(folder: str) -> None:
     _sibling("seeds").install(_after_import)
     if since := os.environ.get("SYNCBENCH_SKEWED_SINCE"):
         _sibling("clocks").install(float(since))
-    if hasattr(sys.stdout, "reconfigure"):  # as on the terminal that the pipe stands in for
-        sys.stdout.reconfigure(line_buffering=True)
+    if hasattr(sys.stdout, "reconfigure"):  # whole lines, and promptly, though it is a pipe
+        sys.stdout.reconfigure(line_buffering=True, write_through=False)
 
 
 def _mark_as_watched() -> None:
