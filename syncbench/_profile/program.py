@@ -15,6 +15,7 @@ from syncbench._errors import UsageError
 from syncbench._options import RunOptions
 from syncbench._profile.assembly import assemble, failure
 from syncbench._profile.journals import journals_in, pid_of, read_process
+from syncbench._profile.notebooks import is_notebook, runnable
 from syncbench._profile.sample_log import SampleLog
 from syncbench._profile.supervisor import supervise
 from syncbench._profile.unwatched import Unwatched
@@ -23,6 +24,7 @@ from syncbench._sandbox.git import Repository
 from syncbench._sandbox.sandbox import sandbox
 from syncbench._sandbox.side import Side
 from syncbench._secrets import redact_command, redact_text
+from syncbench._source.cells import code_cells
 from syncbench._text.units import listed
 
 _STARTUP_FOLDER = Path(__file__).with_name("startup")
@@ -109,7 +111,7 @@ def _record(
         own = {"PYTHONPATH": os.pathsep.join(search_path), SETTINGS_VARIABLE: settings.encode()}
         unwatched = Unwatched()
         ending = supervise(
-            [*launcher, *command],
+            [*launcher, *runnable(command)],
             cwd=cwd,
             env={**environment, **own},
             timeout=options.timeout,
@@ -151,6 +153,9 @@ def require_command(command: Sequence[str], cwd: Path = Path(), env: Mapping[str
     if not command:
         raise UsageError("no command to run: give one after --, as in `-- python train.py`")
     program = command[0]
+    if is_notebook(command):
+        code_cells(os.path.relpath(cwd / program))
+        return
     if shutil.which(cwd / program if os.path.dirname(program) else program, path=env.get("PATH")):
         return
     shown = redact_command(command)[0]
@@ -174,7 +179,7 @@ def _script_of(command: Sequence[str]) -> str:
 
 def program_name(command: Sequence[str]) -> str:
     """The script or module that a command runs, or else its first word."""
-    scripts = (Path(word).stem for word in command if word.endswith(".py") and "=" not in word)
+    scripts = (Path(word).stem for word in command if word.endswith((".py", ".ipynb")) and "=" not in word)
     modules = (
         word for flag, word in pairwise(command) if flag == "-m" and word.replace(".", "").isidentifier()
     )
