@@ -80,6 +80,7 @@ def check(
     gate.require_fit(has_cases=bool(cases), has_program=bool(command))
     if command:
         require_command(command)
+    gpu = gpu or gate.gpu
     prepare(out)
 
     result = Result(format=FORMAT, runs=[])

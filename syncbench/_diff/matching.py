@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from syncbench._diff.statements import Likeness, Spelling, fingerprints, likeness
 from syncbench._record.result import Site
+from syncbench._text.notebooks import without_cell
 
 
 class Identity(NamedTuple):
@@ -35,7 +36,7 @@ _MOST_PAIRINGS = 1000
 
 def identity(site: Site) -> Identity:
     if site.file:
-        return Identity(site.file, site.function or "", site.statement)
+        return Identity(without_cell(site.file), site.function or "", site.statement)
     # A trace without stacks has only its label, in which "#12" numbers a step or an object.
     return Identity("", site.function or "", re.sub(r"#\d+", "#", site.label))
 

@@ -101,6 +101,8 @@ class RunBaseline(Strict, kw_only=True):
     """The one that it was recorded in. It stays until an update runs that case."""
     step: StepKind
     ranks: Positive = 1
+    gpu: str = ""
+    """The one that the simulator stood for, which decides some counts."""
     parameters: Count = 0
     loops: list[LoopBudget] = []
     """In source order."""

@@ -17,6 +17,7 @@ from syncbench._gate.baseline import (
 )
 from syncbench._record.rates import count_in, side_by_side, with_steps_as_loop
 from syncbench._record.result import DataBranch, LoopRate, Run, Site, SourceLoop
+from syncbench._text.notebooks import without_cell
 
 _AT_WORK = ("steps", "outer", "model")
 
@@ -39,6 +40,11 @@ def step_of(run: Run) -> StepKind:
 
 def ranks_of(run: Run) -> int:
     return len(run.ranks) or 1
+
+
+def gpu_of(run: Run) -> str:
+    """Empty for a real GPU."""
+    return (run.environment.gpu or "") if run.source == "sim" else ""
 
 
 def versions_of(run: Run) -> dict[str, str]:
@@ -139,7 +145,7 @@ def _tests(branches: list[DataBranch]) -> dict[str, int]:
 
 def _loop_budget(loop: SourceLoop) -> LoopBudget:
     return LoopBudget(
-        file=loop.location.file,
+        file=without_cell(loop.location.file),
         function=loop.location.function,
         statement=loop.location.statement,
         role=loop.role,
@@ -188,6 +194,7 @@ def _record(run: Run, baseline: Baseline) -> RunBaseline:
     return RunBaseline(
         step=step_of(run),
         ranks=ranks_of(run),
+        gpu=gpu_of(run),
         parameters=run.parameter_count,
         loops=[each.budget for each in seen_loops(run)],
         sites=one_offs(run, all_phases=baseline.all_phases).budget.sites,

@@ -45,6 +45,12 @@ class Gate:
             settings.all_phases = all_phases
         return cls(path, settings, update)
 
+    @property
+    def gpu(self) -> str | None:
+        """The simulated GPU that the baseline was written for, if all its runs name the same."""
+        gpus = {run.gpu for run in self.baseline.runs.values() if run.gpu}
+        return gpus.pop() if len(gpus) == 1 else None
+
     def require_fit(self, *, has_cases: bool, has_program: bool) -> None:
         """Catch a forgotten command, or the wrong baseline."""
         names = self.baseline.runs.keys()

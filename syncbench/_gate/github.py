@@ -10,6 +10,7 @@ from syncbench._gate.verdict import RunVerdict, Verdict
 from syncbench._gate.wording import describe, faults
 from syncbench._record.result import Site
 from syncbench._text.escape import annotation_message, annotation_property, printable
+from syncbench._text.notebooks import without_cell
 from syncbench._text.races import sentence
 
 _MOST_ANNOTATIONS = 10
@@ -63,6 +64,7 @@ def _locations(site: Site) -> list[Location]:
 
 def _in_repository(*locations: Location) -> tuple[str, int] | None:
     """The first location that is a file of the workflow's repository."""
+    locations = tuple(map(_in_a_file, locations))
     workspace = os.environ.get("GITHUB_WORKSPACE")
     named = [(place.repository_path, place.line) for place in locations if place.repository_path]
     if not workspace:
@@ -71,6 +73,15 @@ def _in_repository(*locations: Location) -> tuple[str, int] | None:
     candidates = [(place.repository_path or place.file, place.line) for place in locations]
     present = [(path, line) for path, line in candidates if os.path.isfile(Path(workspace, path))]
     return next(iter(present + named), None)
+
+
+def _in_a_file(place: Location) -> Location:
+    """A cell's line is no line of the notebook's file."""
+    if (file := without_cell(place.file)) == place.file:
+        return place
+    return Location(
+        file, 1, "", repository_path=place.repository_path and without_cell(place.repository_path)
+    )
 
 
 def _error(place: tuple[str, int] | None, title: str, message: str) -> str:

@@ -23,10 +23,11 @@ from syncbench._gate.baseline import (
 from syncbench._gate.budgets import SeenLoop
 from syncbench._record.rates import count_in
 from syncbench._record.result import LoopRate, Run
+from syncbench._text.stalls import WARM_UP
 
 NOT_RECORDED = {
     1: "loops other than the steps, the counts of periodic sites, stalls, other repeats, and tests of data",
-    2: "repeats outside the loops, and tests of data",
+    2: "repeats outside the loops, warm-up that never ends, and tests of data",
 }
 _NAMED_LIKE_WEIGHTS = re.compile(
     r" in .*\b(named_)?(parameters|buffers|modules|children|state_dict|param_groups)\b"
@@ -126,6 +127,13 @@ def _rate(old: _Rate, loop: _Loop) -> LoopRate:
 def was_left_out(loop: LoopBudget, recorded: RunBaseline) -> bool:
     """Whether the baseline's format could not have recorded this loop of the run."""
     return recorded.format == 2 and _NAMED_LIKE_WEIGHTS.search(loop.statement) is not None
+
+
+def with_known_stalls(run: Run, recorded: RunBaseline) -> Run:
+    """Warm-up that never ends came with format 3."""
+    if recorded.format >= 3:
+        return run
+    return replace(run, stalls=[stall for stall in run.stalls if stall.op not in WARM_UP])
 
 
 def as_format_1_saw(run: Run) -> Run:

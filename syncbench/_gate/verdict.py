@@ -7,9 +7,9 @@ import msgspec
 
 from syncbench._diff.matching import identity
 from syncbench._errors import ExitCode
-from syncbench._gate import judging
+from syncbench._gate import judging, migration
 from syncbench._gate.baseline import FORMAT, Baseline, RunBaseline, StepKind
-from syncbench._gate.budgets import gated_part, ranks_of, statements, step_of, versions_of
+from syncbench._gate.budgets import gated_part, gpu_of, ranks_of, statements, step_of, versions_of
 from syncbench._gate.findings import Finding, Status, Upgrade
 from syncbench._record.result import Run, Site
 
@@ -94,9 +94,13 @@ def _judge_run(baseline: Baseline, name: str, run: Run) -> RunVerdict:
     if recorded.ranks != ranks_of(run):
         counts = f"{recorded.ranks} in the baseline, and {ranks_of(run)} here"
         return RunVerdict(name, run, mismatch=f"counts are summed over ranks, of which there are {counts}")
+    if recorded.gpu and gpu_of(run) not in ("", recorded.gpu):
+        gpus = f"{recorded.gpu} in the baseline, and {gpu_of(run)} here"
+        return RunVerdict(name, run, mismatch=f"counts depend on the simulated GPU, which is {gpus}")
+    gated = migration.with_known_stalls(gated_part(run, baseline), recorded)
     findings = [
         finding
-        for finding in judging.findings(recorded, gated_part(run, baseline), all_phases=baseline.all_phases)
+        for finding in judging.findings(recorded, gated, all_phases=baseline.all_phases)
         if finding.sites or not baseline.ignoring(finding.identity.file)
     ]
     for finding in findings:

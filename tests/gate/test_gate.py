@@ -1,12 +1,13 @@
 """What the gate prints and writes, on built runs."""
 
 import pytest
+from msgspec.structs import replace
 
 from syncbench._errors import UsageError
 from syncbench._events import Location
 from syncbench._gate.baseline import Ignore
 from syncbench._gate.gate import Gate
-from syncbench._gate.storage import save
+from syncbench._gate.storage import load, save
 from syncbench._record.result import Check, Race
 from tests.gate.runs import every, in_format_1, run_of, sync
 
@@ -59,6 +60,39 @@ def test_format_1_says_that_an_update_would_tighten_it(decide, path):
     assert (exit_code, "would tighten it" in output) == (0, True)
     decide(run_of([LOSS]), update=True)
     assert "tighten" not in decide(run_of([LOSS]))[1]
+
+
+def test_the_simulated_gpu_is_recorded_and_another_does_not_fit(decide, path):
+    def on(gpu):
+        run = run_of([LOSS])
+        return replace(run, environment=replace(run.environment, gpu=gpu))
+
+    decide(on("H100"), update=True)
+    assert Gate.open(path, update=False, all_phases=None, ignore=[]).gpu == "H100"
+    assert decide(on("H100"))[0] == 0
+    exit_code, output = decide(on("A100"))
+    assert (exit_code, "H100 in the baseline, and A100 here" in " ".join(output.split())) == (1, True)
+
+
+def test_an_older_baseline_does_not_gate_warm_up(decide, path):
+    run = run_of([LOSS])
+    run = replace(run, sites=[], stalls=[replace(run.sites[0], kind="unknown", op="cudnn.benchmark")])
+    assert decide(replace(run))[0] == 1
+    baseline = load(path)
+    baseline.runs["program"].format = 2
+    save(baseline, path)
+    assert decide(run)[0] == 0
+
+
+def test_a_notebooks_cells_may_move_and_a_new_site_names_its_cell(decide, summary):
+    def in_cell(number, statement):
+        return sync(statement, f"a.ipynb:cell {number}", 2, path=f"a.ipynb:cell {number}")
+
+    decide(run_of([in_cell(3, "loss.item()")]), update=True)
+    assert decide(run_of([in_cell(4, "loss.item()")]))[0] == 0
+    exit_code, output = decide(run_of([in_cell(4, "loss.item()"), in_cell(5, "x.tolist()")]))
+    assert (exit_code, "a.ipynb:cell 5:2" in output) == (1, True)
+    assert annotations(output)[0].startswith("::error file=a.ipynb,line=1,")
 
 
 def test_only_a_new_one_off_is_named(decide):
