@@ -174,7 +174,7 @@ class Wait(BaseEvent):
     is_pinned: bool = False
     """The host's side of that copy is pinned."""
     reads_invented: bool = False
-    """What it brings to the host derives from values that `--shapes-only` made up."""
+    """What it brings to the host derives from values that `--shapes-only` invented."""
     blocked_us: float | None = None
 
 

@@ -109,7 +109,7 @@ ShapesOnly = Annotated[
     typer.Option(
         "--shapes-only",
         help="On sim, skip the arithmetic of large tensors, to run a model at its real size. "
-        "What derives from them is made up, so what the program writes is discarded.",
+        "What derives from them is invented, so what the program writes is discarded.",
     ),
 ]
 AllowWrite = Annotated[

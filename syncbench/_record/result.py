@@ -201,7 +201,7 @@ class Site(Record, kw_only=True):
     changes: str = ""
     """Of a stall that belongs to a warm-up: what was new the last time."""
     reads_invented: bool = False
-    """It reads values that `--shapes-only` made up, so what the program does next may differ on a GPU."""
+    """It reads values that `--shapes-only` invented, so what the program does next may differ on a GPU."""
 
     @property
     def key(self) -> SiteKey:

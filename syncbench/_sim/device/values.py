@@ -1,7 +1,7 @@
-"""Which tensors have no values under `--shapes-only`, and which have values that were made up.
+"""Which tensors have no values under `--shapes-only`, and which have values that were invented.
 
-A *hollow* tensor has a shape and an address, but nothing ever writes its memory. An *invented* one is
-hollow or derives from one that is. Both are tags on the storage, as the placement is.
+A tensor with no values has a shape and an address, but nothing ever writes its memory. All that is read from
+it, or derives from it, is invented. Both are tags on the storage, as the placement is.
 """
 
 import ctypes
@@ -46,7 +46,7 @@ _DECIDED_BY = {
 
 
 class _Addresses:
-    """Libraries find tied weights by address, so each hollow storage gets a range of its own."""
+    """Libraries find tied weights by address, so each storage with no values gets a range of its own."""
 
     def __init__(self) -> None:
         self._region = mmap.mmap(-1, _ADDRESS_SPACE, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
@@ -67,17 +67,17 @@ class _Addresses:
 addresses = functools.cache(_Addresses)
 
 
-def hollow_storage(nbytes: int, constant: int = 0) -> Any:
+def storage_without_values(nbytes: int, constant: int = 0) -> Any:
     storage = storage_at(addresses().take(nbytes), nbytes)
-    storage._syncbench_hollow, storage._syncbench_invented = constant, True
+    storage._syncbench_no_values, storage._syncbench_invented = constant, True
     return storage
 
 
-def hollow_tensor(
+def tensor_without_values(
     shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, constant: int = 0
 ) -> Tensor:
     span = 1 + sum([(size - 1) * step for size, step in zip(shape, strides, strict=True)])
-    storage = hollow_storage(span * dtype.itemsize, constant)
+    storage = storage_without_values(span * dtype.itemsize, constant)
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)
 
 
@@ -97,8 +97,8 @@ def storages_of(value: Any) -> list[Any]:
     return [storage for part in parts for storage in storages_of(part)]
 
 
-def is_hollow(value: Any) -> bool:
-    return any(hasattr(storage, "_syncbench_hollow") for storage in storages_of(value))
+def has_no_values(value: Any) -> bool:
+    return any(hasattr(storage, "_syncbench_no_values") for storage in storages_of(value))
 
 
 def is_invented(value: Any) -> bool:
@@ -106,8 +106,8 @@ def is_invented(value: Any) -> bool:
 
 
 def constant_of(value: Any) -> int:
-    """What all elements of a hollow integer or bool tensor are taken to be."""
-    return int(getattr(storages_of(value)[0], "_syncbench_hollow", 0))
+    """What all elements of an integer or bool tensor with no values are taken to be."""
+    return int(getattr(storages_of(value)[0], "_syncbench_no_values", 0))
 
 
 def mark_invented(value: Any) -> None:
@@ -118,7 +118,7 @@ def mark_invented(value: Any) -> None:
 def mark_real(tensor: Tensor) -> None:
     """It was overwritten with real values. That counts only if nothing else is in its storage."""
     storage = storage_of(tensor)
-    if tensor.nbytes == storage.nbytes() and not hasattr(storage, "_syncbench_hollow"):
+    if tensor.nbytes == storage.nbytes() and not hasattr(storage, "_syncbench_no_values"):
         vars(storage).pop("_syncbench_invented", None)
 
 
@@ -128,7 +128,7 @@ def lose_values(value: Any) -> None:
     for storage in storages_of(value):
         storage._syncbench_invented = True
         if is_large:
-            vars(storage).setdefault("_syncbench_hollow", 0)
+            vars(storage).setdefault("_syncbench_no_values", 0)
 
 
 def are_read(kind: Kind, op: str, operands: Sequence[object]) -> bool:

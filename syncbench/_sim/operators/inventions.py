@@ -32,7 +32,7 @@ _KEEP_CONSTANT = frozenset(
     ]
 )
 _TYPICAL = 1e-4
-"""Stands for a hollow tensor's elements in comparisons: finite, not zero, and a valid probability."""
+"""Stands for absent elements in comparisons: finite, not zero, and a valid probability."""
 _random = torch.Generator().manual_seed(0)
 
 
@@ -72,20 +72,20 @@ def plausible(shape: tuple[int, ...], dtype: torch.dtype, constant: int = 0) -> 
 
 
 def with_values(tensor: Tensor) -> Tensor:
-    """The tensor itself, or for a hollow one a stand-in that can be computed on."""
-    if not values.is_hollow(tensor):
+    """The tensor itself, or if it has no values a stand-in that can be computed on."""
+    if not values.has_no_values(tensor):
         return tensor
     return plausible(tensor.shape, tensor.dtype, values.constant_of(tensor))
 
 
 def invent(layout: Any, name: str, call: Call, constant: int) -> Any:
-    """Tensors for a layout or a sequence of them: hollow if they are large, and made up otherwise."""
+    """Tensors for a layout or a sequence of them: with no values if large, else with invented ones."""
     if not isinstance(layout, Layout):
         return layout and type(layout)([invent(each, name, call, constant) for each in layout])
     picks = layout.dtype is torch.int64 and name in _PICK_ONE + _PICK_SEVERAL
     picks = picks and (name not in ("max", "min") or "dim" in call.parameters)
     if layout.numel >= (_MOST_PICKS if picks else LARGE):
-        return values.hollow_tensor(layout.shape, layout.strides, layout.dtype, constant)
+        return values.tensor_without_values(layout.shape, layout.strides, layout.dtype, constant)
     made = _picks(layout.shape, name, call) if picks else plausible(layout.shape, layout.dtype, constant)
     if made.stride() != layout.strides:
         made = torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype).copy_(made)
@@ -106,7 +106,7 @@ def _picks(shape: tuple[int, ...], name: str, call: Call) -> Tensor:
 
 
 def constant_result(name: str, call: Call, result: Layout, pointwise: Callable[..., Any] | None) -> int:
-    """A hollow integer or bool tensor is one constant throughout, so that `isfinite(x).all()` holds."""
+    """An integer or bool tensor with no values is one constant, so that `isfinite(x).all()` holds."""
     if result.dtype.is_floating_point or result.dtype.is_complex or not result.numel:
         return 0
     if pointwise:
@@ -136,7 +136,7 @@ def on_one_element(
 
 
 def _one_element(tensor: Tensor) -> Tensor:
-    if not values.is_hollow(tensor):
+    if not values.has_no_values(tensor):
         return tensor.as_strided((1,) * min(tensor.dim(), 1), (1,) * min(tensor.dim(), 1))
     return torch.full((1,), _TYPICAL if tensor.is_floating_point() else values.constant_of(tensor)).to(
         tensor.dtype

@@ -92,27 +92,27 @@ def _before(operator: Operator, run: Run) -> Run:
 class _Inputs:
     """What one pass over an operator's tensors finds."""
 
-    __slots__ = ("has_hollow", "has_invented", "is_unusual", "large_hollow", "tensors")
+    __slots__ = ("absent_elements", "has_invented", "is_unusual", "lack_values", "tensors")
 
     def __init__(self, arguments: Args) -> None:
         self.tensors = list(tensors_in(arguments))
-        self.has_hollow = self.has_invented = self.is_unusual = False
-        self.large_hollow = 0
-        """The elements of the hollow tensors that are more than a small view."""
+        self.lack_values = self.has_invented = self.is_unusual = False
+        self.absent_elements = 0
+        """The elements of the tensors with no values that are more than a small view."""
         for tensor in self.tensors:
             if tensor.layout is not torch.strided or not tensor.is_cpu or tensor.is_nested:
                 self.is_unusual = True
                 self.has_invented |= values.is_invented(tensor)
             elif "_syncbench_invented" in (tags := vars(storage_of(tensor))):
                 self.has_invented = True
-                if "_syncbench_hollow" in tags:
-                    self.has_hollow = True
+                if "_syncbench_no_values" in tags:
+                    self.lack_values = True
                     if (numel := tensor.numel()) >= LARGE:
-                        self.large_hollow += numel
+                        self.absent_elements += numel
 
 
 def _is_heavy(tensor: Tensor) -> bool:
-    return tensor.numel() >= LARGE and (tensor.is_floating_point() or values.is_hollow(tensor))
+    return tensor.numel() >= LARGE and (tensor.is_floating_point() or values.has_no_values(tensor))
 
 
 class _Skipper:
@@ -145,32 +145,32 @@ class _Skipper:
         if inputs.is_unusual or kwargs.get("device") == _META:
             return self._marked(self._run(*args, **kwargs), call, inputs)
         if self._takes_only_shapes:
-            inputs.has_hollow = inputs.has_invented = False
-            inputs.large_hollow = 0
+            inputs.lack_values = inputs.has_invented = False
+            inputs.absent_elements = 0
         if self._is_in_place:
             return self._in_place(call, inputs)
         if not self._returns_tensors:
-            if self._name == "equal" and inputs.large_hollow:
+            if self._name == "equal" and inputs.absent_elements:
                 return args[0].shape == args[1].shape  # as after saving and loading
-            return self._run(*args, **kwargs) if inputs.large_hollow else self._compute(call, inputs)
-        if not inputs.large_hollow and self._stays_small(inputs.tensors):
+            return self._run(*args, **kwargs) if inputs.absent_elements else self._compute(call, inputs)
+        if not inputs.absent_elements and self._stays_small(inputs.tensors):
             return self._compute(call, inputs)
-        if self._shape_needs_values and inputs.large_hollow and (made := self._selected(call)) is not None:
+        if self._shape_needs_values and inputs.absent_elements and (made := self._selected(call)) is not None:
             return made
         layouts = self._layouts_for(args, kwargs)
         if isinstance(layouts, Exception):
             if (
-                inputs.large_hollow <= _MOST_INVENTED_ELEMENTS
+                inputs.absent_elements <= _MOST_INVENTED_ELEMENTS
             ):  # the real kernel gives an answer, or its error
                 return self._compute(call, inputs)
             if self._shape_needs_values or isinstance(layouts, NotImplementedError):
                 raise CannotSimulateError(
-                    f"{self._name} needs the values of a tensor too large to make up: "
+                    f"{self._name} needs the values of a tensor too large to invent: "
                     "run without --shapes-only, at a smaller size."
                 )
             raise type(layouts)(*layouts.args)
         flat = list(_flattened(layouts))
-        if not flat or not (inputs.large_hollow or any(layout.is_large for layout in flat)):
+        if not flat or not (inputs.absent_elements or any(layout.is_large for layout in flat)):
             return self._compute(call, inputs)
         return self._skip(call, layouts, flat[0])
 
@@ -185,7 +185,7 @@ class _Skipper:
 
     def _compute(self, call: Call, inputs: _Inputs) -> Any:
         args, kwargs = call.args, call.kwargs
-        if inputs.has_hollow:
+        if inputs.lack_values:
             targets = set(map(id, self._targets(call)))
 
             def readable(tensor: Tensor) -> Tensor:
@@ -207,7 +207,9 @@ class _Skipper:
 
     def _in_place(self, call: Call, inputs: _Inputs) -> Any:
         targets = self._targets(call)
-        if not (inputs.large_hollow or any(map(_is_heavy, targets)) or self._writes_hollow(targets, inputs)):
+        if not (
+            inputs.absent_elements or any(map(_is_heavy, targets)) or self._writes_no_values(targets, inputs)
+        ):
             return self._compute(call, inputs)
         self._check(call)
         if self._is_pointwise or self._name == "copy_":
@@ -216,14 +218,14 @@ class _Skipper:
                     source.expand_as(targets[0])  # raises if it does not fit
         for target in targets:
             values.lose_values(target)
-        if self._returns == 1 and targets[0].is_floating_point() and not values.is_hollow(targets[0]):
+        if self._returns == 1 and targets[0].is_floating_point() and not values.has_no_values(targets[0]):
             targets[0].copy_(plausible(targets[0].shape, targets[0].dtype))  # it may have held anything
         results = [call[name] for name in self._written[: self._returns]]
         return tuple(results) if self._returns > 1 else next(iter(results), None)
 
     @staticmethod
-    def _writes_hollow(targets: list[Tensor], inputs: _Inputs) -> bool:
-        return inputs.has_hollow and all(map(values.is_hollow, targets))
+    def _writes_no_values(targets: list[Tensor], inputs: _Inputs) -> bool:
+        return inputs.lack_values and all(map(values.has_no_values, targets))
 
     def _skip(self, call: Call, layouts: Any, first: Layout) -> Any:
         self._check(call)
@@ -237,7 +239,7 @@ class _Skipper:
         for out, made in zip(tensors_in(outs), tensors_in((result,)), strict=True):
             if out.shape != made.shape:
                 _adopt(out, made)
-            elif not (values.is_hollow(out) or values.is_hollow(made)):
+            elif not (values.has_no_values(out) or values.has_no_values(made)):
                 out.copy_(made)
             values.lose_values(out)
         return outs if len(outs) > 1 else outs[0]
@@ -334,7 +336,7 @@ class _Collective:
         if any(map(_is_heavy, tensors)) or (has_floats and self._name.startswith("alltoall")):
             for target in targets:
                 values.lose_values(target)
-                if target.is_floating_point() and not values.is_hollow(target):
+                if target.is_floating_point() and not values.has_no_values(target):
                     target.copy_(plausible(target.shape, target.dtype))
             work = finished_work(targets)
             return (args[0], work) if self._returns > 1 else work
@@ -349,8 +351,8 @@ def _resize(run: Run, tensor: Tensor, size: Any, **options: Any) -> Any:
     if tensor.is_cpu and tensor.layout is torch.strided:
         layout = layout_of(run(_on_meta(tensor), map_tensors(_on_meta, size), **options))
         needed = (tensor.storage_offset() + layout.numel) * tensor.itemsize
-        if needed > storage_of(tensor).nbytes() and (layout.is_large or values.is_hollow(tensor)):
-            return _adopt(tensor, values.hollow_tensor(layout.shape, layout.strides, layout.dtype))
+        if needed > storage_of(tensor).nbytes() and (layout.is_large or values.has_no_values(tensor)):
+            return _adopt(tensor, values.tensor_without_values(layout.shape, layout.strides, layout.dtype))
     return run(tensor, size, **options)
 
 
@@ -384,7 +386,7 @@ def _is_mask(index: Tensor | None) -> bool:
 
 
 def _count_true(mask: Tensor) -> int:
-    if not values.is_hollow(mask):
+    if not values.has_no_values(mask):
         return int(mask.count_nonzero())
     return mask.numel() if mask.is_floating_point() or values.constant_of(mask) else 0
 

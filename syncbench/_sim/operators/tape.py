@@ -169,13 +169,13 @@ class Recording(Capture):
 
 def _has_values(tensor: Tensor) -> bool:
     """Under `--shapes-only` a large tensor has none, and touching its memory would make that real."""
-    return tensor.layout is torch.strided and not values.is_hollow(tensor)
+    return tensor.layout is torch.strided and not values.has_no_values(tensor)
 
 
 def _deliver(result: Tensor, captured: Tensor) -> None:
     if gpu.session.options.shapes_only and values.is_invented(result):
         values.mark_invented(captured)
-        if values.is_hollow(result) or values.is_hollow(captured):
+        if values.has_no_values(result) or values.has_no_values(captured):
             return
     captured.copy_(result)
 

@@ -21,7 +21,7 @@ from syncbench._sim.private.internals import functions_unseen
 from syncbench._sim.private.patching import Patches
 
 NO_VALUES = "syncbench_shapes_only_no_values"
-"""Marks a checkpoint that holds made-up values, so that they are known as such when it is loaded."""
+"""Marks a checkpoint that holds invented values, so that they are known as such when it is loaded."""
 _MAPPED_BYTES = 64 << 20
 """A larger file of real weights is mapped, not read."""
 _SEARCHED_BYTES = 1 << 20
@@ -29,17 +29,17 @@ _PATHS = (str, os.PathLike)
 
 
 class _ArchiveWriter:
-    """A hollow storage becomes an empty record, so that a plain `torch.load` refuses the file."""
+    """A storage with no values becomes an empty record, so that a plain `torch.load` refuses the file."""
 
     def __init__(self, archive: Any) -> None:
         self._archive = archive
         self.invented: dict[str, int | None] = {}
-        """By record: a hollow storage's constant, or None for one with values."""
+        """By record: the constant of a storage with no values, or None for one that has them."""
 
     def write_record(self, name: str, data: Any, nbytes: int) -> None:
         if isinstance(data, torch.UntypedStorage) and values.is_invented(data):
-            self.invented[name] = values.constant_of(data) if values.is_hollow(data) else None
-            if values.is_hollow(data):
+            self.invented[name] = values.constant_of(data) if values.has_no_values(data) else None
+            if values.has_no_values(data):
                 data, nbytes = "", 0
         self._archive.write_record(name, data, nbytes)
 
@@ -55,7 +55,7 @@ class _ArchiveReader:
     def get_storage_from_record(self, name: str, nbytes: int, kind: type) -> Any:
         if (constant := self._invented.get(name)) is not None:
             with functions_unseen(), KERNELS.excluded():
-                return values.hollow_tensor((nbytes,), (1,), torch.uint8, constant)
+                return values.tensor_without_values((nbytes,), (1,), torch.uint8, constant)
         tensor = self._archive.get_storage_from_record(name, nbytes, kind)
         if name in self._invented:
             values.mark_invented(tensor)
@@ -140,7 +140,7 @@ def _serialise_safetensors(save: Callable[..., bytes], tensors: Any, metadata: A
 
 
 def _write_with_holes(tensors: dict[str, Tensor], path: str, metadata: dict[str, str]) -> None:
-    """A safetensors file of full length, in which the hollow tensors take no room on the disk."""
+    """A safetensors file of full length, in which tensors with no values take no room on the disk."""
     widest_first = sorted(tensors.items(), key=lambda item: -item[1].itemsize)  # which keeps all aligned
     header: dict[str, object] = {"__metadata__": metadata}
     end = 0
@@ -157,7 +157,7 @@ def _write_with_holes(tensors: dict[str, Tensor], path: str, metadata: dict[str,
         file.write(struct.pack("<Q", len(text)) + text)
         for _, tensor in widest_first:
             on_host = tensor.detach().to("cpu")  # the download that safetensors makes
-            if values.is_hollow(on_host):
+            if values.has_no_values(on_host):
                 file.seek(on_host.nbytes, os.SEEK_CUR)
             else:
                 file.write(on_host.reshape(-1).view(torch.uint8).numpy().tobytes())

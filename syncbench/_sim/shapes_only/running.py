@@ -59,8 +59,8 @@ class _Reads:
 
 
 def _resize(resize: Callable[..., Any], storage: Any, nbytes: int) -> Any:
-    """FSDP frees a parameter by resizing its storage. A hollow one has nothing to free, and only says so."""
-    if not values.is_hollow(storage) or storage.resizable():
+    """FSDP frees a parameter by resizing its storage. One with no values only says that it is freed."""
+    if not values.has_no_values(storage) or storage.resizable():
         return resize(storage, nbytes)
     if nbytes > torch._C.StorageBase.nbytes(storage):  # type: ignore[attr-defined]
         raise RuntimeError("under --shapes-only, the storage of a large tensor cannot grow")
@@ -74,13 +74,17 @@ def _size(size: Callable[..., int], storage: Any) -> int:
 
 def _send(reduce: Callable[..., Any], storage: Any) -> Any:
     """To another process, as from a data loader's worker. The tags would not travel by themselves."""
-    if values.is_hollow(storage):
-        return _received_hollow, (storage.nbytes(), values.constant_of(storage), storage_placement(storage))
+    if values.has_no_values(storage):
+        return _received_without_values, (
+            storage.nbytes(),
+            values.constant_of(storage),
+            storage_placement(storage),
+        )
     return (_received_invented, reduce(storage)) if values.is_invented(storage) else reduce(storage)
 
 
-def _received_hollow(nbytes: int, constant: int, placement: int) -> Any:
-    storage = values.hollow_storage(nbytes, constant)
+def _received_without_values(nbytes: int, constant: int, placement: int) -> Any:
+    storage = values.storage_without_values(nbytes, constant)
     place_storage(storage, placement)
     return storage
 
@@ -92,7 +96,7 @@ def _received_invented(rebuild: Callable[..., Any], arguments: Sequence[Any]) ->
 
 
 def _share(share: Callable[..., Any], storage: Any) -> Any:
-    return storage if values.is_hollow(storage) else share(storage)
+    return storage if values.has_no_values(storage) else share(storage)
 
 
 def install(patches: Patches) -> None:

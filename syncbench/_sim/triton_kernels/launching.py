@@ -68,7 +68,7 @@ def _launch(kernel: Any, arguments: dict[str, Any], grid: tuple[int, ...], tenso
 
     def launch() -> None:
         with functions_unseen(), host_clock.paused():
-            is_skipped = gpu.session.options.shapes_only and any(map(values.is_hollow, tensors))
+            is_skipped = gpu.session.options.shapes_only and any(map(values.has_no_values, tensors))
             written[:] = (
                 _skip(kernel, arguments) if is_skipped else _compute(kernel, arguments, grid, tensors)
             )
@@ -104,7 +104,7 @@ def _skip(kernel: Any, arguments: dict[str, Any]) -> list[Tensor]:
     written = list(_tensors_in(arguments[name] for name in parameters_written(kernel)))
     for tensor in written:
         values.lose_values(tensor)
-        if not values.is_hollow(tensor):
+        if not values.has_no_values(tensor):
             with KERNELS.excluded():
                 tensor.data.zero_()  # or the program would read, and index with, what `empty` left there
     return written

@@ -11,7 +11,7 @@ from syncbench._capture import backends
 from syncbench._events import Wait
 from syncbench._options import RunOptions
 from syncbench._sim.device.gpu import CannotSimulateError
-from syncbench._sim.device.values import LARGE, is_hollow, is_invented
+from syncbench._sim.device.values import LARGE, has_no_values, is_invented
 from tests.support import ROOT, python
 
 
@@ -36,7 +36,7 @@ def marks(waits):
 def test_tensors_far_larger_than_memory_cost_nothing(waits):
     weights = torch.randn(500_000, 500_000)
     product = weights.cuda() @ weights.cuda().T
-    assert (product.shape, product.is_cuda, is_hollow(product)) == (weights.shape, True, True)
+    assert (product.shape, product.is_cuda, has_no_values(product)) == (weights.shape, True, True)
     assert 0 < product.mean().item() < 1
 
 
@@ -90,10 +90,10 @@ def test_results_written_into_a_given_tensor(waits):
     grown, small = torch.empty(0, device="cuda"), torch.zeros(1024, device="cuda")
     torch.mm(large(), large(), out=grown)
     torch.sum(grown, 0, out=small)
-    assert (grown.shape, grown.is_cuda, is_hollow(grown)) == ((1024, 1024), True, True)
+    assert (grown.shape, grown.is_cuda, has_no_values(grown)) == ((1024, 1024), True, True)
     assert is_invented(small)
-    assert not is_hollow(small)
-    assert is_hollow(copy.deepcopy(grown))
+    assert not has_no_values(small)
+    assert has_no_values(copy.deepcopy(grown))
 
 
 @pytest.mark.parametrize(

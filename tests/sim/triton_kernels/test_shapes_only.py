@@ -32,7 +32,7 @@ def pick(source, positions, picked):
     put(tl.load(source + position), target)
 
 
-def test_a_kernel_on_a_hollow_tensor_is_skipped_and_only_its_output_is_made_up():
+def test_a_kernel_on_a_tensor_without_values_is_skipped_and_only_its_output_is_invented():
     source, positions = torch.ones(1 << 30, device="cuda"), torch.arange(2, device="cuda")
     picked = torch.full((2,), torch.nan, device="cuda")
     pick[(1 << 30,)](source, positions, picked)  # were it run, it would read far past `positions`
@@ -40,7 +40,7 @@ def test_a_kernel_on_a_hollow_tensor_is_skipped_and_only_its_output_is_made_up()
     assert (positions.tolist(), picked.tolist()) == ([0, 1], [0, 0])
 
 
-def test_a_kernel_on_small_tensors_runs_and_passes_on_what_was_made_up():
+def test_a_kernel_on_small_tensors_runs_and_passes_on_what_was_invented():
     real, picked = torch.full((2, 2), 3.0, device="cuda")[0], torch.zeros(2, device="cuda")
     positions = torch.arange(2, device="cuda")
     pick[(2,)](real, positions, picked)
@@ -54,4 +54,4 @@ def test_a_compiled_model_keeps_its_counts():
     forward = torch.compile(lambda x: layer(x)[:, [0, 2]].sum(), fullgraph=True)
     x = torch.ones(1 << 12, 1 << 15, device="cuda")
     assert kinds(lambda: forward(x).backward()) == []
-    assert values.is_hollow(layer.weight.grad)
+    assert values.has_no_values(layer.weight.grad)
