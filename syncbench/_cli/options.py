@@ -79,7 +79,8 @@ Gpu = Annotated[
         "--gpu",
         metavar="NAME",
         callback=_gpu_name,
-        help="The GPU that sim models times for: V100, A100 (the default), H100 or MI300X.",
+        help="The GPU that sim models: V100, A100 (the default), H100, H200, MI300X, RTX3090, RTX4090 "
+        "or RTX5090.",
     ),
 ]
 Timeout = Annotated[
