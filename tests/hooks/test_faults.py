@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import syncbench
+from syncbench._capture.tensors.summaries import FOLDER_VARIABLE
 from syncbench._hooks import faults
 from syncbench._options import RunOptions
 from syncbench._profile.program import profile
@@ -101,13 +102,17 @@ FAMILIES = {
     "module calls": "_capture.journal:Forward",
     "backward": "_capture.journal:Backward",
     "optimizers": "_capture.journal:OptimizerStep",
+    "line events": "_capture.loops.passes:_Frame.end_pass",
+    "threads": "_capture.loops.passes:WorkSubmitted",
+    "child processes": "_capture.children:_search_path",
+    "tensors": "_capture.tensors.recorder:_is_capturing",
 }
 PROGRAM = """
-    import pathlib, pytest, threading, torch
+    import pathlib, pytest, queue, subprocess, torch
     from syncbench._hooks import faults
     from tests.support import break_function
 
-    def train(function):
+    def train():
         torch.manual_seed(0)
         model = torch.nn.Linear(2, 1).cuda()
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -116,15 +121,16 @@ PROGRAM = """
             loss.backward()
             optimizer.step()
             last = loss.item()
-        return last
+            queue.Queue().put(last)
+        return last, subprocess.check_output(["echo", "child"])
 
     results = []
     for family, function in {families}.items():
         seen = []
         with pytest.MonkeyPatch.context() as monkeypatch, faults.listening(seen.append):
             break_function(monkeypatch, function)
-            results.append((family, train(function), bool(seen)))
-    pathlib.Path({out!r}).write_text(repr((train(None), results)))
+            results.append((family, train(), bool(seen)))
+    pathlib.Path({out!r}).write_text(repr((train(), results)))
 """
 
 
@@ -132,10 +138,10 @@ PROGRAM = """
 def test_a_program_finishes_with_its_own_result_whichever_family_of_hooks_fails(tmp_path, pytestconfig):
     script, out = tmp_path / "train.py", tmp_path / "results"
     script.write_text(textwrap.dedent(PROGRAM).format(families=FAMILIES, out=str(out)))
-    environment = {"PYTHONPATH": str(pytestconfig.rootpath)}
+    environment = {"PYTHONPATH": str(pytestconfig.rootpath), FOLDER_VARIABLE: str(tmp_path)}
     run = profile([sys.executable, str(script)], RunOptions(backend="sim"), env=environment)
-    loss, results = eval(out.read_text())
-    assert results == [(family, loss, True) for family in FAMILIES]
+    own, results = eval(out.read_text())
+    assert results == [(family, own, True) for family in FAMILIES]
     assert run.partial
     assert run.failure.startswith("syncbench's own code failed at _sim/operators/costs.py")
     assert faults.WHERE_TO_REPORT in run.failure
