@@ -146,4 +146,5 @@ def test_the_reference_lists_every_command_option_and_function():
 
 def test_ci_runs_the_readmes_test_command():
     (command,) = [line for line in README.read_text().splitlines() if line.endswith("bin/tox -p")]
-    assert command in (ROOT / ".ci" / "run").read_text()
+    # CI chooses the Python that starts it.
+    assert command.removeprefix("python3") in (ROOT / ".ci" / "run").read_text()
