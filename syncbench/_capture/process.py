@@ -19,6 +19,7 @@ from syncbench._cuda import parts
 from syncbench._errors import ExitCode, UsageError, in_one_line
 from syncbench._events import Note
 from syncbench._hooks import faults
+from syncbench._source import command_line
 
 _FORK_SAFE_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _OUTERMOST_FRAMES = ("<module>", "_run_module_as_main")
@@ -47,6 +48,7 @@ def _record(settings: journal.Settings, *, is_fork: bool) -> None:
         _exit_at_once(ExitCode.BAD_INPUT)
     settings.options = replace(settings.options, backend=backend.name)
     settings.is_child |= is_fork
+    command_line.make_readable()
     recorder = Recorder(settings, backend)
     _hooks.enter_context(backend.session.listening(recorder.event))
     for note in backend.session.notes:

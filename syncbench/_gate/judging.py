@@ -17,7 +17,7 @@ _NEVER = LoopRate(count=0)
 
 
 def findings(recorded: RunBaseline, run: Run, *, all_phases: bool) -> list[Finding]:
-    run = with_steps_as_loop(migration.as_format_1_saw(run) if recorded.format == 1 else run)
+    run = with_steps_as_loop(migration.as_it_was_seen(run, recorded))
     outside, news = one_offs(run, all_phases=all_phases), seen_loops(run)
     olds = [old if old.passes else migration.as_long_as(old, news[0].budget) for old in recorded.loops]
     if recorded.format == 1:

@@ -22,7 +22,8 @@ from syncbench._gate.baseline import (
 )
 from syncbench._gate.budgets import SeenLoop
 from syncbench._record.rates import count_in
-from syncbench._record.result import LoopRate, Run
+from syncbench._record.result import LoopRate, Run, Site
+from syncbench._source import command_line
 from syncbench._text.stalls import WARM_UP
 
 NOT_RECORDED = {
@@ -136,10 +137,31 @@ def with_known_stalls(run: Run, recorded: RunBaseline) -> Run:
     return replace(run, stalls=[stall for stall in run.stalls if stall.op not in WARM_UP])
 
 
-def as_format_1_saw(run: Run) -> Run:
-    """With no loop but the steps, and no stalls."""
+def as_it_was_seen(run: Run, recorded: RunBaseline) -> Run:
+    """The run without what the baseline's format could not see."""
+    if recorded.format < 3 and any(site.file == command_line.FILE for site in recorded.all_sites):
+        run = _without_command_line(run)
+    if recorded.format > 1:
+        return run
     sites = [replace(site, paces=[], branches=[], repeats=0, gathers={}) for site in run.sites]
     return replace(run, loops=[], sites=sites, stalls=[])
+
+
+def _without_command_line(run: Run) -> Run:
+    """The source of `python -c` was not read, so it had neither statements nor loops."""
+    unseen = {loop.id for loop in run.loops if loop.location.file == command_line.FILE}
+
+    def seen(site: Site) -> Site:
+        statement = "" if site.file == command_line.FILE else site.statement
+        return replace(
+            site, statement=statement, paces=[each for each in site.paces if each.loop not in unseen]
+        )
+
+    loops = [
+        replace(loop, starts=None, is_bound=False) if loop.parent in unseen else loop for loop in run.loops
+    ]
+    loops = [loop for loop in loops if loop.id not in unseen]
+    return replace(run, loops=loops, sites=[*map(seen, run.sites)], stalls=[*map(seen, run.stalls)])
 
 
 def count_one_offs_as_format_1(seen: SeenLoop, run: Run) -> None:

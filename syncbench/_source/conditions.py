@@ -132,8 +132,13 @@ class Conditions:
         if self._flow.reads_in(node, scope, contents=isinstance(node, ast.Compare | ast.Call)):
             return "data"
         # A library tests a great many things that never change, and its version tells when it does.
-        is_open = has_setting or any(_may_be_anything(each, scope) for each in ast.walk(node))
-        return "schedule" if is_open and scope.file.is_users else "flag"
+        if not scope.file.is_users:
+            return "flag"
+        return (
+            "schedule"
+            if has_setting or any(_may_be_anything(each, scope) for each in ast.walk(node))
+            else "flag"
+        )
 
 
 def _steps_to(point: Point) -> Iterator[_Step]:

@@ -5,11 +5,13 @@ and which call reached which function, so no name has to be guessed at.
 """
 
 import ast
+import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import pairwise
+from typing import NamedTuple
 
-from syncbench._source.points import Binding, Function, Route, Scope, called_name, own_nodes
+from syncbench._source.points import Binding, Function, Route, Scope, called_name
 
 Reads = frozenset[int]
 """The numbers of the routes whose reads a value derives from."""
@@ -17,7 +19,15 @@ _NONE: Reads = frozenset()
 _SIZES = ("len", "size", "numel", "dim", "shape", "ndim")
 
 
+class _Mention(NamedTuple):
+    key: Hashable
+    is_contents: bool
+    is_size: bool
+
+
 class Flow:
+    """The reads that each variable of a process's routes may derive from. It is complete once it is made."""
+
     def __init__(self, routes: Iterable[Route], reads: Mapping[int, Route], of_shapes: Reads) -> None:
         """`of_shapes` are those of `reads` that gave a tensor its size, so that `len` of it is data too."""
         routes = list(routes)
@@ -25,6 +35,8 @@ class Flow:
         self._of_shapes = of_shapes
         self._found: defaultdict[Hashable, Reads] = defaultdict(frozenset)
         """By expression, by variable, or by ("in", variable) for what was only put into a container."""
+        self._mentions = functools.cache(lambda node, scope: list(_mentions(node, scope)))
+        returned = {scope: list(_returned(scope.node)) for scope in self.scopes}
         for number, route in reads.items():
             self._found[route[0].node] |= {number}
         calls = {
@@ -40,22 +52,16 @@ class Flow:
                 for name, value in callee.arguments(call).items():
                     self._add((callee, name), self.reads_in(value, caller, contents=False))
                     self._add(("in", (callee, name)), self.reads_in(value, caller))
-                self._add(call, self._returned(callee.node, callee))
+                for value in returned[callee]:
+                    self._add(call, self.reads_in(value, callee))
 
     def reads_in(self, node: ast.AST, scope: Scope, *, contents: bool = True) -> Reads:
         """With `contents`, a list or a meter stands for the values that were put into it."""
-        found = self._found.get(node, _NONE)
-        if variable := _variable(node, scope):
-            found |= self._found.get(variable, _NONE)
-            found |= self._found.get(("in", variable), _NONE) if contents else _NONE
-        children: Sequence[ast.AST] = list(ast.iter_child_nodes(node))
-        if isinstance(node, ast.Call) and (node.args or node.keywords):
-            # A logger that was given a loss does not answer `is_due(step)` from it.
-            found |= self.reads_in(node.func, scope, contents=False)
-            children = children[1:]
-        inside = _NONE.union(*(self.reads_in(child, scope, contents=contents) for child in children))
-        is_size = (called_name(node) or getattr(node, "attr", "")) in _SIZES
-        return (found | inside) & self._of_shapes if is_size else found | inside
+        found = _NONE
+        for key, is_contents, is_size in self._mentions(node, scope):
+            if key in self._found and (contents or not is_contents):
+                found |= self._found[key] & self._of_shapes if is_size else self._found[key]
+        return found
 
     def _bind(self, binding: Binding, scope: Scope) -> None:
         if reads := self.reads_in(binding.value, scope):
@@ -65,23 +71,39 @@ class Flow:
             if variable := _variable(target, scope):
                 self._add(("in", variable) if is_inside else variable, reads)
 
-    def _returned(self, node: ast.AST, scope: Scope) -> Reads:
-        """A test that picks one `return` of several gives the value too."""
-        found = _NONE
-        for child in ast.iter_child_nodes(node):
-            if isinstance(child, ast.Return):
-                found |= self.reads_in(child, scope)
-            elif not isinstance(child, ast.expr | Function):
-                found |= self._returned(child, scope)
-                if isinstance(child, ast.If) and (tested := self.reads_in(child.test, scope)):
-                    returns = (each.value for each in own_nodes(child) if isinstance(each, ast.Return))
-                    found |= tested if any(isinstance(value, ast.Constant) for value in returns) else _NONE
-        return found
-
     def _add(self, key: Hashable, reads: Reads) -> None:
         if reads and not reads <= self._found[key]:
             self._found[key] |= reads
             self._has_grown = True
+
+
+def _mentions(
+    node: ast.AST, scope: Scope, *, contents: bool = True, is_size: bool = False
+) -> Iterator[_Mention]:
+    is_size = is_size or (called_name(node) or getattr(node, "attr", "")) in _SIZES
+    yield _Mention(node, False, is_size)
+    if variable := _variable(node, scope):
+        yield _Mention(variable, False, is_size)
+        if contents:
+            yield _Mention(("in", variable), True, is_size)
+    for child in ast.iter_child_nodes(node):
+        # A logger that was given a loss does not answer `is_due(step)` from it.
+        is_asked = isinstance(node, ast.Call) and child is node.func and bool(node.args or node.keywords)
+        if not isinstance(child, ast.expr_context | ast.Constant):
+            yield from _mentions(child, scope, contents=contents and not is_asked, is_size=is_size)
+
+
+def _returned(node: ast.AST) -> Iterator[ast.AST]:
+    """What a function's result is made of. A test that picks a constant to return is part of that."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Return):
+            yield child
+        elif not isinstance(child, ast.expr | Function):
+            inner = list(_returned(child))
+            yield from inner
+            values = (each.value for each in inner if isinstance(each, ast.Return))
+            if isinstance(child, ast.If) and any(isinstance(value, ast.Constant) for value in values):
+                yield child.test
 
 
 def _variable(node: ast.AST, scope: Scope) -> Hashable:

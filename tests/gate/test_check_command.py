@@ -116,6 +116,20 @@ def test_a_child_is_followed_or_else_fails_the_gate(check, tmp_path):
         assert text in " ".join(done.output.split())
 
 
+@pytest.mark.one_release
+def test_python_dash_c_has_loops_and_its_older_baselines_still_hold(check, tmp_path):
+    source = textwrap.dedent(PROGRAM).format(layers=1, steps=5).replace("helper", "math")
+    rate = {"file": "<string>", "function": "<module>", "statement": "", "kinds": ["download", "read"]}
+    rate["rate"] = {"per_pass": 2, "extra": 2, "most_extra": 2, "first_extra": 4}
+    steps = {"file": "", "function": "", "statement": "", "role": "steps", "passes": 4, "sites": [rate]}
+    old = {"step": "update", "parameters": 2, "loops": [steps], "sites": []}
+    (tmp_path / "syncs.json").write_text(json.dumps({"syncbench_baseline": 2, "runs": {"program": old}}))
+    done = check("--out", "out", "--", sys.executable, "-c", source.replace("log(loss)", "isnan(loss)"))
+    assert done.exit_code == 0, done.output
+    [run] = json.loads((tmp_path / "out/result.json").read_text())["runs"]
+    assert [loop["location"]["statement"] for loop in run["loops"]] == ["for step in range(1, 5):"]
+
+
 @pytest.mark.parametrize(("code", "exit_code"), [("raise SystemExit(5)", 3), ("pass", 1)])
 def test_a_program_that_fails_or_never_uses_the_device_writes_no_baseline(check, tmp_path, code, exit_code):
     assert check("--update", "--", sys.executable, "-c", code).exit_code == exit_code
