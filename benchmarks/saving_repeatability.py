@@ -6,12 +6,11 @@ The program decodes each batch on the host for longer than its kernels run, and 
 target is savings within 1% of a step of each other.
 """
 
+import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-
-from syncbench._record import store
 
 PROGRAM = """\
 import torch
@@ -58,7 +57,9 @@ def measure(folder: Path, runs: int) -> list[float]:
     for _ in range(runs):
         command = [*compare, "--out", str(out), "--", sys.executable, "train.py"]
         subprocess.run(command, cwd=repository, check=True, capture_output=True)
-        before, after = (run.times.step_us for run in store.load(out / "result.json").runs)
+        before, after = (
+            run["times"]["step_us"] for run in json.loads((out / "result.json").read_text())["runs"]
+        )
         savings.append(100 * (1 - after / before))
         print(f"{before / 1000:.2f} ms before, {after / 1000:.2f} ms after: {savings[-1]:.2f}%", flush=True)
     return savings

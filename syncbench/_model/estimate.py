@@ -17,9 +17,9 @@ SWEEP_US = tuple(1000.0 * ms for ms in (0, 0.3, 1, 3, 10, 30, 60, 100, 150, 200,
 _SWEPT_EVENTS = 1000
 """A sweep takes no further steps once it has this many events, since it replays them for each point."""
 KERNEL_ERROR = 0.25
-"""The mean error on traced models held out of the fit, rounded up: see docs/internals/validation.md."""
+"""The mean error on traced models held out of the fit, rounded up: see docs/internals/kernel-times.md."""
 _QUICK_HOST, _SLOW_HOST = 0.75, 2.0
-"""Traces show 10 to 30 µs of host time for each operator, where the profiles have 12 or 15."""
+"""Traces show 10 to 30 µs of host time for a plain operator, where the profiles have 12 or 15."""
 _BORROWED_SHARE = 0.25
 _UPLOAD_DOUBT = "it needs pinned memory: a large upload from pageable memory blocks even without its sync"
 
