@@ -19,21 +19,24 @@ def in_graph(graph: int, name: str, args: Sequence[Any], result: Any) -> list[La
     """Inductor lays tensors out as their readers want them, so the kernels that would rearrange them go."""
     if not (kernels := kernels_of(name, args, result, is_compiled=True)):
         return []
-    *first, last = kernels
-    kernels = [*(each for each in first if each.name != "aten::copy_"), last]
+    last = kernels[-1]
+    kernels = [kernel for kernel in kernels if kernel is last or kernel.name != "aten::copy_"]
     # Further results are statistics or indices, which are small or not kept.
     written = result[0] if isinstance(result, tuple) else args[0] if result is None else result
     writes = _operands(tensors_in((written,)))
-    inputs = _operands(tensors_in(args[1:] if last.name == "aten::copy_" else args))
+    inputs = _operands(tensors_in(args[1:] if name == "copy_" else args))
     for kernel in kernels:
-        if kernel.family in ("norm", "softmax", "interpolation"):  # a generated kernel leaves no threads idle
-            kernel.elements = max(map(Tensor.numel, tensors_in((args[:1], written))))
-        is_bias = kernel is not kernels[0] and kernel.name == "aten::add_"
-        kernel.graph, kernel.reads, kernel.writes = graph, writes if is_bias else inputs, writes
-        if kernel.family == "gather":  # it touches only the chosen elements
+        kernel.graph, kernel.reads, kernel.writes = graph, inputs, writes if kernel is last else ()
+        if name == "convolution":  # its bias is added in place
+            kernel.reads, kernel.writes = inputs if kernel is kernels[0] else writes, writes
+        elif name == "convolution_backward" and kernel.family == "reduction":  # the bias's gradient
+            kernel.reads, kernel.writes = inputs[:1], ()
+        elif kernel.family == "gather":  # it touches only the chosen elements
             kernel.reads, kernel.writes = (_cut(each, kernel.nbytes // 2) for each in (inputs, writes))
         elif kernel.family == "pointwise" and kernel.nbytes == sum(nbytes for _, _, nbytes in writes):
             kernel.reads = ()  # a fill
+        elif kernel.family in ("norm", "softmax", "interpolation"):  # inductor leaves no threads idle
+            kernel.elements = max(map(Tensor.numel, tensors_in((args[:1], written))))
     return kernels
 
 

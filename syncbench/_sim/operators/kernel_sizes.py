@@ -49,7 +49,7 @@ def kernels_of(name: str, args: Args, result: Any, *, is_compiled: bool = False)
         sizer = _irregular
     try:
         return sizer(f"aten::{name}", args, outputs)
-    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, IndexError, RuntimeError, TypeError, ValueError):
         return _irregular(f"aten::{name}", args, outputs)  # an unusual overload, or tensors with no strides
 
 

@@ -57,5 +57,16 @@ def test_a_convolution_gets_channels_last_and_its_bias_fuses(compiled):
     assert [family for family, _ in compiled(block)] == ["convolution", "generated"]
 
 
+def test_an_operator_of_several_kernels_writes_its_result_once(compiled):
+    def backward(x, y):
+        statistics = y[:, :1]
+        wanted = [True, False, False]
+        torch.ops.aten.native_layer_norm_backward(
+            x.exp(), y, [64], statistics, statistics, None, None, wanted
+        )
+
+    assert compiled(backward) == [("norm", 3)]
+
+
 def test_a_step_that_is_replayed_does_not_fuse_with_itself(compiled):
     assert compiled(lambda x, y: x.add_(y), steps=2) == [("generated", 3)] * 2

@@ -144,3 +144,8 @@ def test_the_host_pays_by_operator_and_once_for_each(launches):
     many = [tensor(8) for _ in range(200)]
     calls = lambda: (x + x, x @ x, F.conv2d(images, weight), torch._foreach_mul_(many, 2))  # noqa: E731
     assert [kernel.host_weight for kernel in launches(calls)] == pytest.approx([1, 3, 5, 0, 0, 0, 8])
+
+
+def test_a_norm_over_nothing_is_still_sized(launches):
+    x = tensor(4, 0)
+    assert len(launches(lambda: F.layer_norm(x, (0,)))) == 1
