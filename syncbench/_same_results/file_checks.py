@@ -15,6 +15,8 @@ from syncbench._secrets import redact_text
 from syncbench._text.units import clipped, counted, listed
 
 _LARGE_CHANGE = 0.1
+_FAR = 500
+"""Times the spread of a lone number. Chance gives that about once in as many comparisons."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +140,7 @@ def _is_far_beyond(changes: list[Difference], spread: list[Difference]) -> bool:
         return True
     apart, usual = (math.hypot(*(one.size or 0.0 for one in side)) for side in (changes, spread))
     size = math.hypot(*(one.numbers[0] for one in changes if one.numbers))
-    return apart > _LARGE_CHANGE * size and apart > min(spread_factor(len(spread)), 100) * usual
+    return apart > _LARGE_CHANGE * size and apart > min(spread_factor(len(spread)), _FAR) * usual
 
 
 def _told(found: list[Difference], cells: Cells) -> str:

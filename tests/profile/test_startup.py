@@ -39,13 +39,15 @@ POOL = """
 import atexit, multiprocessing, sys, time
 
 def work():
-    atexit.register(lambda: (time.sleep(0.2), print('"ended by itself"')))
+    atexit.register(lambda: (time.sleep(0.2), print(1, end="")))
 
 if __name__ == "__main__":
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         pool.apply(work)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         pool.apply_async(time.sleep, [600])
+    left_open = multiprocessing.get_context("spawn").Pool(1)
+    left_open.apply(work)
 """
 
 
@@ -77,4 +79,4 @@ def test_skewed_clocks_are_ahead_and_fast_but_cut_no_timeout_short(run):
 
 
 def test_a_pool_lets_idle_workers_end_and_still_kills_busy_ones(run):
-    assert run(POOL) == "ended by itself"
+    assert run(POOL) == 11

@@ -1,9 +1,9 @@
 """Letting the idle workers of a `multiprocessing.Pool` end by themselves, so that they finish their records.
 
-`with Pool()` ends by killing its workers, even when all their work is done.
+A pool kills its workers at the end of its `with` block, or of the program, even when all their work is done.
 """
 
-import functools
+import threading
 import time
 from types import ModuleType
 from typing import Any
@@ -12,15 +12,17 @@ _PATIENCE_SECONDS = 60
 
 
 def install(module: ModuleType) -> None:
-    terminate = module.Pool.terminate
+    terminate = module.Pool._terminate_pool.__func__
 
-    @functools.wraps(terminate)
-    def terminate_gently(pool: Any) -> None:
-        if pool._state == module.RUN and not pool._cache and not isinstance(pool, module.ThreadPool):
-            workers, deadline = list(pool._pool), time.monotonic() + _PATIENCE_SECONDS
-            pool.close()
+    def terminate_gently(cls: type, *parts: Any) -> None:
+        _, _, _, workers, wake_up, *handlers, jobs = parts
+        is_idle = all(hasattr(job, "ready") and job.ready() for job in list(jobs.values()))
+        if is_idle and threading.current_thread() not in handlers and not issubclass(cls, module.ThreadPool):
+            deadline, workers = time.monotonic() + _PATIENCE_SECONDS, list(workers)
+            handlers[0]._state = module.CLOSE  # as `close()` does, on a pool that may be gone by now
+            wake_up.put(None)
             for worker in workers:
                 worker.join(max(0, deadline - time.monotonic()))
-        terminate(pool)
+        terminate(cls, *parts)
 
-    module.Pool.terminate = terminate_gently
+    module.Pool._terminate_pool = classmethod(terminate_gently)
