@@ -39,7 +39,8 @@ class Judge:
             return [not_checked(name, _NO_VALUES) for name in (PARAMETERS, *self._before.required)]
         comparison = Comparison(self._before, after, lambda: self._second, self._tolerance)
         checks = comparison.checks()
-        if not comparison.rests_on_16_bits or overall(checks) in ("changed", "not deterministic"):
+        is_settled = overall(checks) == "changed" or checks[0].outcome == "not deterministic"
+        if is_settled or not comparison.rests_on_16_bits:
             return checks
         wide_judge = None if self._conditions.is_wide else self._wide_judge
         wide_after = wide_judge and _repeated(after, _WIDE)
