@@ -1,6 +1,7 @@
 """Running a case file's top level, and reading what it defines."""
 
 import inspect
+import marshal
 import math
 import random
 import sys
@@ -66,7 +67,8 @@ def fresh(file: CaseFile) -> Iterator[Definition]:
         random.seed(_SEED)
         numpy.random.seed(_SEED)
         torch.manual_seed(_SEED)
-        exec(file.code, vars(module))
+        # A copy, since Dynamo keeps what it compiled on a code object, for the globals that it had then.
+        exec(marshal.loads(marshal.dumps(file.code)), vars(module))
         yield _Reader(file.argument, vars(module)).definition()
 
 

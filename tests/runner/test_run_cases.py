@@ -392,3 +392,14 @@ def test_a_bad_definition_is_found_before_any_case_runs(write, capsys, setting, 
     with pytest.raises(UsageError, match=rf"case\.py: .*{cause}"):
         run_cases(files, backend="sim")
     assert capsys.readouterr().out == ""
+
+
+def test_variants_may_share_a_compiled_function(run):
+    source = """
+        def before(device):
+            x, doubled = torch.ones(3, device=device), torch.compile(lambda x: x * 2)
+            return lambda: doubled(x)
+
+        after = before
+    """
+    assert [each.failure for each in run(source, counts_only=True)] == [None, None]
