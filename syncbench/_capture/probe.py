@@ -26,6 +26,8 @@ _Description = dict[str, Any]
 _MOST_SIZES = 16
 """For one expression. A counter, or a batch of varying length, would fill the log."""
 _NUMBERS = (bool, int, float)
+_OUTPUTS = ("_io.TextIO", "logging.", "tensorboardX.", "torch.utils.tensorboard.", "tqdm.")
+"""Classes whose methods only show or store what they are given."""
 
 
 @cache
@@ -104,6 +106,8 @@ class Probe:
             return {"type": cls.__name__}
         if cls in (dict, defaultdict, OrderedDict):
             return {"type": "dict"}
+        if f"{cls.__module__}.{cls.__name__}".startswith(_OUTPUTS):
+            return {"type": "output"}
         if issubclass(cls, Optimizer):
             return {"type": "optimizer", "made_at": self._made_at.get(value)}
         return {"type": "other"}

@@ -22,6 +22,7 @@ _BUILTIN_NAMES = """
 _BUILTINS = frozenset(f"builtins.{name}" for name in _BUILTIN_NAMES.split())
 _LOOKUPS = ("format", "get", "items", "join", "keys", "values")
 _GROWTH = ("append", "extend", "setdefault", "update")
+_OUTPUT = ("builtins.print", "json.dump", "logging.", "wandb.log")
 _CONTAINERS = ("dict", "list", "array")
 _SUSPENDING = (cst.Await, cst.Yield, cst.NamedExpr, cst.Del, cst.With, cst.Import, cst.ImportFrom)
 _DESCRIPTIONS = ("device", "dim", "dtype", "ndim", "numel", "shape", "size")
@@ -72,7 +73,9 @@ def _writes_no_tensor(node: Node, context: Context) -> bool:
     facts = context.facts
     if isinstance(node, cst.Call):
         grown = method_call(node, _GROWTH)
-        is_output = context.source.called(node) == "builtins.print"
+        is_output = context.source.called(node).startswith(_OUTPUT) or (
+            isinstance(node.func, cst.Attribute) and facts[node.func.value].are("output")
+        )
         return (
             is_output
             or _only_computes(node, context)

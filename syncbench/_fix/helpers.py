@@ -96,13 +96,26 @@ def {name}(count, total):
 DIVIDE = Helper(
     "_divide",
     '''\
-def {name}(values, count):
-    """`values / count.item()`, without reading a count that is beside them."""
+def {name}(values, count, plus=0):
+    """`values / (count.item() + plus)`, without reading a count beside them."""
     if not {torch}.is_tensor(values) or values.device != count.device:
-        return values / count.item()
+        return values / (count.item() + plus)
     dtype = {torch}.result_type(values, 1.0)
     wide = {torch}.promote_types(dtype, {torch}.float32)  # a count can overflow half
-    return (values.to(wide) / count.detach().reshape(())).to(dtype)
+    divisor = count.detach().reshape(()).to(wide) + plus
+    return (values.to(wide) / divisor).to(dtype)
+''',
+)
+
+ITEM_FOR = Helper(
+    "_item_for",
+    '''\
+def {name}(tensor, value):
+    """`value.item()` for arithmetic with `tensor`, unread if that is the same."""
+    is_beside = {torch}.is_tensor(tensor) and tensor.device == value.device
+    if is_beside and tensor.dtype in ({torch}.float32, {torch}.float64):
+        return value.detach().reshape(()).to(tensor.dtype, copy=True)
+    return value.item()
 ''',
 )
 

@@ -1,5 +1,6 @@
 """Why a site is left, where no rewrite has given a reason of its own."""
 
+from syncbench._advice.switches import switches_for
 from syncbench._record.result import Site
 
 PUT_OFF = "this is the read that an edit has put off until the value is needed"
@@ -18,6 +19,8 @@ def not_tried(site: Site) -> str | None:
 
 def no_rewrite(site: Site) -> str:
     if not site.repository_path:
+        if offers := switches_for(site):
+            return f"it is in {offers[0].library}, which has a switch for it"
         return "it is in a library, outside this repository"
     if site.in_backward:
         return "it waits in the backward pass of an operator, which no rewrite replaces"

@@ -7,25 +7,46 @@ from syncbench._fix.changes import Change, replace
 from syncbench._fix.inference import is_count, is_new
 from syncbench._fix.rewrite import Context, Edit
 from syncbench._fix.rewrites.reads import Read
-from syncbench._fix.syntax import Expression, Node, number
+from syncbench._fix.syntax import Expression, Node, code, is_pure, number
 
 _OPERATORS = (cst.Add, cst.Subtract, cst.Multiply, cst.Divide)
+_IN_PLACE = (cst.AddAssign, cst.SubtractAssign, cst.MultiplyAssign, cst.DivideAssign)
 
 
 def clamped(node: Node, context: Context) -> Edit | None:
     """`x / max(count, 1)` becomes `x / count.clamp(min=1)`, where `count` is a tensor."""
     bounded, facts = _bounded(node, context), context.facts
-    parent = context.source.parent(node) if bounded else None
-    if not (bounded and isinstance(parent, cst.BinaryOperation) and isinstance(parent.operator, _OPERATORS)):
+    if not (isinstance(node, cst.Call) and bounded):
         return None
-    other = parent.left if parent.right is node else parent.right
     value, template = bounded
-    if not (
-        facts[value].are("tensor", on_device=True, ndim=0) and facts[other].are("tensor", on_device=True)
-    ):
+    uses = _uses_of_variable(node, context) if is_new(value, context) else None
+    others = [_other_operand(use, context) for use in uses] if uses else [_other_operand(node, context)]
+    if not (facts[value].are("tensor", on_device=True, ndim=0) and all(others)):
         return None
-    assert isinstance(node, cst.Call)
     return Edit("bounds the value on the device", [replace(node, template, value=value)])
+
+
+def _other_operand(node: Expression, context: Context) -> Expression | None:
+    """The tensor on the device that `node` is added to, taken from, or multiplied or divided with."""
+    parent, other = context.source.parent(node), None
+    if isinstance(parent, cst.BinaryOperation) and isinstance(parent.operator, _OPERATORS):
+        other = parent.left if parent.right is node else parent.right
+    elif (
+        isinstance(parent, cst.AugAssign) and isinstance(parent.operator, _IN_PLACE) and parent.value is node
+    ):
+        other = parent.target
+    return other if other and context.facts[other].are("tensor", on_device=True) else None
+
+
+def _uses_of_variable(value: Expression, context: Context) -> list[cst.Name] | None:
+    """Of the variable that `value` is assigned to, if it never holds anything else."""
+    source = context.source
+    parent = source.parent(value)
+    target = parent.targets[0].target if isinstance(parent, cst.Assign) and len(parent.targets) == 1 else None
+    if not (isinstance(target, cst.Name) and context.is_private(target)) or isinstance(value, cst.Name):
+        return None
+    uses = [each for each in source.mentions(target) if each is not target]
+    return uses if all(map(source.is_read, uses)) else None
 
 
 def _bounded(node: Node, context: Context) -> tuple[Expression, str] | None:
@@ -40,14 +61,18 @@ def _bounded(node: Node, context: Context) -> tuple[Expression, str] | None:
     if bound is None:
         return None
     read = Read.at(value, context)
+    if float(bound).is_integer():
+        bound = int(bound)  # a float would change the dtype of a count
+    elif read and not is_count(read.tensor, context):
+        return None  # a tiny bound is zero in half precision
     # Python keeps the first argument when a comparison with NaN fails, and `clamp` keeps the NaN.
     may_be_nan = value is second and not is_count(read.tensor if read else value, context)
     without_nan = f".nan_to_num({bound}, {context.torch}.inf, -{context.torch}.inf)" if may_be_nan else ""
     return value, f"{{value}}{without_nan}.clamp({'min' if name == 'max' else 'max'}={bound})"
 
 
-def divided_on_device(node: Node, context: Context) -> Edit | None:
-    """`x / count.item()` divides by the tensor. So does `x / n`, if that is all that `n` is read for."""
+def kept_on_device(node: Node, context: Context) -> Edit | None:
+    """`x / count.item()` computes with the tensor. So does `x / n`, if that is all that `n` is read for."""
     source, read = context.source, Read.at(node, context)
     if not read or (
         read.form not in ("item", "float") and not (read.form == "int" and is_count(read.tensor, context))
@@ -56,30 +81,38 @@ def divided_on_device(node: Node, context: Context) -> Edit | None:
     if not is_new(read.tensor, context) and isinstance(source.parent(node), cst.Assign):
         return None  # the tensor could change before the variable is used
     changes: list[Change] = [replace(read.node, "{tensor}", tensor=read.tensor)]
-    if not _only_divides(read.node, changes, context):
+    if not _stays_a_tensor(read.node, changes, context):
         return None
-    return Edit("divides by the tensor, without reading it", changes)
+    return Edit("computes with the tensor, without reading it", changes)
 
 
-def _only_divides(node: Expression, changes: list[Change], context: Context) -> bool:
+def _stays_a_tensor(node: Expression, changes: list[Change], context: Context) -> bool:
     """Follow the number to all its uses, and add the changes that let them take a tensor."""
     source = context.source
     parent = source.parent(node)
-    if isinstance(parent, cst.BinaryOperation):
-        is_divisor = isinstance(parent.operator, cst.Divide) and parent.right is node
-        if not (is_divisor and context.facts[parent.left].are("tensor", on_device=True)):
-            return False
-        template = f"{context.helper(helpers.DIVIDE)}({{values}}, {{count}})"
-        changes.append(replace(parent, template, values=parent.left, count=node))
-        return True
     if isinstance(parent, cst.Arg):
         call = source.parent(parent)
         if not (isinstance(call, cst.Call) and (bounded := _bounded(call, context))):
             return False
         changes.append(replace(call, bounded[1], value=node))
-        return _only_divides(call, changes, context)
-    target = parent.targets[0].target if isinstance(parent, cst.Assign) and len(parent.targets) == 1 else None
-    if not (isinstance(target, cst.Name) and context.is_private(target)) or isinstance(node, cst.Name):
-        return False
-    uses = [each for each in source.mentions(target) if each is not target]
-    return bool(uses) and all(source.is_read(each) and _only_divides(each, changes, context) for each in uses)
+        return _stays_a_tensor(call, changes, context)
+    divisor, plus = node, ""
+    if (
+        isinstance(parent, cst.BinaryOperation)
+        and isinstance(parent.operator, cst.Add)
+        and number(parent.right)
+    ):
+        divisor, plus = parent, f", {code(parent.right)}"
+    division, other = source.parent(divisor), _other_operand(divisor, context)
+    if other and isinstance(division, cst.BinaryOperation) and isinstance(division.operator, cst.Divide):
+        if division.left is not other:
+            return False  # a number is divided by way of the tensor's reciprocal
+        template = f"{context.helper(helpers.DIVIDE)}({{values}}, {{count}}{plus})"
+        changes.append(replace(division, template, values=other, count=node))
+        return True
+    if not plus and isinstance(other, cst.Name | cst.Attribute) and is_pure(other):
+        template = f"{context.helper(helpers.ITEM_FOR)}({code(other)}, {{value}})"
+        changes.append(replace(node, template, value=node))
+        return True
+    uses = _uses_of_variable(node, context)
+    return bool(uses) and all(_stays_a_tensor(each, changes, context) for each in uses or ())

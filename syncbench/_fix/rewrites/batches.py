@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import libcst as cst
 
 from syncbench._fix import helpers
-from syncbench._fix.changes import Change, Insert, Replace
+from syncbench._fix.changes import Change, Insert, Replace, replace
 from syncbench._fix.effects import is_always_evaluated, is_repeatable, rebinds, writes_no_tensor
 from syncbench._fix.rewrite import Context, Edit
 from syncbench._fix.rewrites.reads import Read, reads_in
@@ -31,6 +31,18 @@ def neighbours(node: Node, context: Context) -> Edit | None:
 def neighbours_across_calls(node: Node, context: Context) -> Edit | None:
     """The same, where the values are handed to functions of which nothing is known."""
     return _merged(node, context, is_strict=False)
+
+
+def items_of_a_new_tensor(node: Node, context: Context) -> Edit | None:
+    """`torch.tensor([a, b])` reads each of the tensors in its list."""
+    makers = ("torch.tensor", "torch.as_tensor", "torch.Tensor", "torch.FloatTensor", "torch.LongTensor")
+    if not (isinstance(node, cst.Call) and node.args and context.source.called(node) in makers):
+        return None
+    data = node.args[0].value
+    if node.args[0].star or not context.facts[data].are("list", dtype="Tensor"):
+        return None
+    change = replace(data, f"{context.helper(helpers.TO_HOST)}({{data}})", data=data)
+    return Edit("reads the values together", [change], defers=True, keeps_a_wait=True)
 
 
 def _merged(node: Node, context: Context, *, is_strict: bool) -> Edit | None:

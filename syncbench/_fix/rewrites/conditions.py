@@ -85,7 +85,12 @@ def flag_first(node: Node, context: Context) -> Edit | None:
         return None
     left, right = node.left, node.right
     waits = any(context.facts[part].are("tensor", on_device=True) for part in walk(left))
-    if not (waits and is_repeatable(left, context) and _is_flag(right, context)):
+    if not (
+        waits
+        and context.facts[right].are(*_PLAIN_TYPES)
+        and is_repeatable(left, context)
+        and _is_flag(right, context)
+    ):
         return None
     is_guarded = any(context.facts[leaf].each("type") != {"tensor"} for leaf in _leaves(left))
     if is_guarded and not all(isinstance(leaf, cst.Name) for leaf in _leaves(right)):
@@ -127,4 +132,4 @@ def _is_flag(node: Expression, context: Context) -> bool:
     while isinstance(owner, cst.Attribute):
         owner = owner.value
     is_bound = isinstance(owner, cst.Name) and context.source.is_bound_at(owner.value, context.statement)
-    return is_bound and context.facts[node].are(*_PLAIN_TYPES)
+    return is_bound and context.facts[node].each("type") <= set(_PLAIN_TYPES)

@@ -154,7 +154,7 @@ def from_python_data(node: Node, context: Context) -> Edit | None:
     if not given or given.keys() - {"data", "dtype", "device", "requires_grad"} or node.args[0].keyword:
         return None
     data = context.facts[given["data"]]
-    is_python = data.are(*NUMBERS, "list", "tuple", "range", "array") and "Tensor" not in data.each("dtype")
+    is_python = data.are(*NUMBERS, "list", "tuple", "range", "array")
     if not (is_python or data.are("tensor", on_device=False, pinned=False, requires_grad=False)):
         return None
     if _is_small(given["data"], context, has_dtype=bool(like) or "dtype" in given):

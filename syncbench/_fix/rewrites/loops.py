@@ -228,7 +228,10 @@ def _computed_first(
         )
     else:
         is_view = source.called(loop.iter) == "builtins.range" or method_call(loop.iter, ("items", "values"))
-        if not (is_view and is_repeatable(loop.iter, context)):
+        of_a_module = method_call(loop.iter, _OF_A_MODULE)
+        if not (
+            (is_view and is_repeatable(loop.iter, context)) or (of_a_module and is_pure(of_a_module.receiver))
+        ):
             if isinstance(loop, cst.CompFor):
                 return None
             items = context.new_name("items")

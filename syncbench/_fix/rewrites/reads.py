@@ -15,13 +15,25 @@ _CONVERSIONS = ("builtins.float", "builtins.int", "builtins.bool")
 class Read:
     """As in `tensor.item()`, `float(tensor)` or `tensor.detach().cpu().numpy()`."""
 
-    node: cst.Call
+    node: Expression
     tensor: Expression
     form: str
-    """The name of the outermost method or function."""
+    """The name of the outermost method or function, or "format" or "truth" where syntax asks for it."""
 
     @classmethod
     def at(cls, node: Node, context: Context) -> "Read | None":
+        parent = next(context.source.ancestors(node), None)
+        is_implied = isinstance(parent, cst.If | cst.FormattedStringExpression)
+        if is_implied and isinstance(node, Expression) and context.facts[node].are("tensor"):
+            if isinstance(parent, cst.If):
+                return cls._of(node, node, "truth", context)
+            # Without a format, a tensor with dimensions would show its device.
+            if (
+                isinstance(parent, cst.FormattedStringExpression)
+                and parent.format_spec
+                and not parent.conversion
+            ):
+                return cls._of(node, node, "format", context)
         if not isinstance(node, cst.Call):
             return None
         name = context.source.called(node)
@@ -36,6 +48,10 @@ class Read:
             literal(argument.value) for argument in step.call.args
         ] == ["cpu"] * (step.name == "to"):
             tensor = step.receiver
+        return cls._of(node, tensor, form, context)
+
+    @classmethod
+    def _of(cls, node: Expression, tensor: Expression, form: str, context: Context) -> "Read | None":
         seen = context.facts[tensor]
         is_real = not any("complex" in dtype for dtype in seen.each("dtype"))
         return cls(node, tensor, form) if seen.are("tensor", on_device=True) and is_real else None

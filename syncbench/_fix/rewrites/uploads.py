@@ -39,7 +39,7 @@ def non_blocking(node: Node, context: Context) -> Edit | None:
         raise Declined("the code itself chooses whether this copy blocks")
     seen = Seen(value for value in seen if not value.on_device)
     device = moved.receiver if moved.name == "copy_" else _destination(moved)
-    to_cuda = "True" if moved.name == "cuda" else device and cuda_test(device, context)
+    to_cuda = "True" if moved.name == "cuda" else cuda_test(device, context) if device else None
 
     if to_cuda and (loader := loader_of(host, context)) and (pins := pinning([loader])) is not None:
         return Edit(_FROM_A_LOADER if pins else _SUMMARY, [*pins, *_flagged(moved, to_cuda)])
@@ -52,20 +52,25 @@ def non_blocking(node: Node, context: Context) -> Edit | None:
         return _pinned_first(moved, host, to_cuda, seen, context) if to_cuda else None
     if to_cuda and is_pageable(host, context):
         return Edit(_SUMMARY, _flagged(moved, to_cuda))
-    if to_cuda and isinstance(host, cst.Name | cst.Attribute | cst.Subscript) and is_pure(host):
-        tests = [to_cuda] * (to_cuda != "True") + [f"not {code(host)}.is_pinned()"]
-        return Edit(_SUMMARY, _flagged(moved, " and ".join(tests)))
+    return _tested_at_run_time(moved, host, device, to_cuda, context)
+
+
+def _tested_at_run_time(
+    moved: MethodCall, host: Expression, device: Expression | None, to_cuda: str | None, context: Context
+) -> Edit | None:
+    """Another caller's source may be pinned. One test reads well in place, and two are left to a helper."""
+    is_named = isinstance(host, cst.Name | cst.Attribute | cst.Subscript) and is_pure(host)
     if moved.name == "cuda" and not moved.call.args:
         device = cst.SimpleString('"cuda"')
-    elif not (
-        moved.name == "to"
-        and len(moved.call.args) == 1
-        and device
-        and context.facts[device].are("device", "str")
-    ):
+    elif not (moved.name == "to" and len(moved.call.args) == 1):
+        device = None
+    if device and context.facts[device].are("device", "str") and not (is_named and to_cuda == "True"):
+        template = f"{context.helper(helpers.TO_DEVICE)}({{host}}, {code(device)})"
+        return Edit(_SUMMARY, [replace(moved.call, template, host=host)], moved=[device])
+    if not (to_cuda and is_named):
         return None
-    template = f"{context.helper(helpers.TO_DEVICE)}({{host}}, {code(device)})"
-    return Edit(_SUMMARY, [replace(moved.call, template, host=host)], moved=[device])
+    tests = [to_cuda] * (to_cuda != "True") + [f"not {code(host)}.is_pinned()"]
+    return Edit(_SUMMARY, _flagged(moved, " and ".join(tests)))
 
 
 def _flagged(moved: MethodCall, flag: str) -> list[Change]:
