@@ -50,6 +50,8 @@ class _Step:
     is_true: bool | None = None
     """None for the start of a function or of a loop."""
     ends_loop: bool = False
+    is_length: bool = False
+    """It is what a `for` runs over, and no test."""
 
 
 class Conditions:
@@ -58,7 +60,8 @@ class Conditions:
     def __init__(self, routes: Sequence[Route], reads: Reads, of_shapes: Reads) -> None:
         self._routes = routes
         self._flow = Flow(routes, {number: routes[number] for number in reads}, of_shapes)
-        self._steps_to = functools.cache(lambda point: list(_steps_to(point)))
+        self._steps_to = functools.cache(self._steps_that_matter)
+        self._of_shapes = of_shapes
         self._kind = functools.cache(self._kind_of)
         self._code = functools.cache(_code_around)
 
@@ -66,7 +69,7 @@ class Conditions:
         """Outermost first. Empty unless one of them tests data."""
         steps = self._steps(number)
         tests = [step for step in steps if step.is_true is not None]
-        data = [step for step in tests if self._kind(step.node, step.scope) == "data"]
+        data = [step for step in tests if step.is_length or self._kind(step.node, step.scope) == "data"]
         if not data:
             return []
         reads = {read for step in data for read in self._flow.reads_in(step.node, step.scope)}
@@ -78,7 +81,13 @@ class Conditions:
 
     def guarded_code(self) -> set[str]:
         """The `code` of each test on data, whether or not a sync was behind it in this run."""
-        return {
+        lengths = {
+            self._code(node.iter, scope)[0]
+            for scope in self._flow.scopes
+            for node in scope.nodes
+            if isinstance(node, ast.For | ast.comprehension) and self._has_length_from_data(node.iter, scope)
+        }
+        return lengths | {
             self._code(operand, scope)[0]
             for scope in self._flow.scopes
             for node in scope.nodes
@@ -90,6 +99,17 @@ class Conditions:
     def _steps(self, number: int) -> list[_Step]:
         return [step for point in reversed(self._routes[number]) for step in self._steps_to(point)]
 
+    def _steps_that_matter(self, point: Point) -> list[_Step]:
+        steps = _steps_to(point)
+        return [
+            each for each in steps if not each.is_length or self._has_length_from_data(each.node, each.scope)
+        ]
+
+    def _has_length_from_data(self, items: ast.AST, scope: Scope) -> bool:
+        """As `range(n.item())` and `x[mask]` have. The length of `x.tolist()` was known without the read."""
+        reads = self._flow.reads_in(items, scope, contents=False)
+        return bool(reads if called_name(items) == "range" else reads & self._of_shapes)
+
     def _condition(self, step: _Step, onward: list[_Step], *, guards_read: bool) -> Condition:
         node, file = step.node, step.scope.file
         lines = [getattr(each, "lineno", 0) for each in (node, *getattr(node, "decorator_list", ()))]
@@ -99,7 +119,7 @@ class Conditions:
             return Condition("for", location, file.digest(part.iter for part in parts))
         if step.is_true is None:
             return Condition("while" if isinstance(node, ast.While) else "call", location)
-        kind = self._kind(node, step.scope)
+        kind = "data" if step.is_length else self._kind(node, step.scope)
         code, covered = self._code(node, step.scope) if kind == "data" else ("", [])
         if any(
             each.scope.file.is_users and each.scope.node not in (step.scope.node, *covered) for each in onward
@@ -153,12 +173,15 @@ def _steps_to(point: Point) -> Iterator[_Step]:
         if isinstance(outer, LoopStatement):
             if inner in outer.body or inner is getattr(outer, "test", None):
                 yield _Step(outer, scope)
+                if isinstance(outer, ast.For):
+                    yield _Step(outer.iter, scope, is_true=True, ends_loop=True, is_length=True)
                 own = [(outer.test, True)] if isinstance(outer, ast.While) else []
                 exits = [test for each in outer.body for test in _exits(each, (ast.Break, ast.Return))]
                 yield from steps([*own, *exits], ends_loop=True)
         elif isinstance(outer, Comprehension):
             if outer.generators[0].iter not in point.path:
                 yield _Step(outer, scope)
+                yield _Step(outer.generators[0].iter, scope, is_true=True, ends_loop=True, is_length=True)
             if inner not in outer.generators:
                 yield from steps([(test, True) for each in outer.generators for test in each.ifs])
         elif isinstance(outer, ast.If | ast.IfExp) and inner is not outer.test:

@@ -6,7 +6,7 @@ unknown one makes two syncs unrelated.
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from syncbench._source.points import Binding, Comprehension, Function, Route, Scope, called_name, digest_of
 
@@ -21,7 +21,7 @@ _GATHERING = (
 _COPIES = frozenset(_COPYING.split())
 """They give the same numbers, in another place, type or order."""
 _GATHERS = _COPIES | frozenset(_GATHERING.split())
-_COLLECTS = ("append", "extend", "add", "insert", "setdefault")
+_COLLECTS = ("append", "extend", "add", "insert", "setdefault", "add_", "copy_")
 _ARITHMETIC = ast.Add | ast.Sub | ast.Mult | ast.Div | ast.BitOr | ast.BitAnd
 
 
@@ -43,6 +43,7 @@ class _Values:
         if route:
             self._follow(route[0].node, 0)
             self._follow_result()
+            self._follow_whole(route[0].node)
 
     def _follow(self, node: ast.AST, depth: int) -> None:
         if (node, depth) in self._seen or not isinstance(node, ast.expr) or isinstance(node, ast.Constant):
@@ -54,7 +55,9 @@ class _Values:
             self._follow(part, depth)
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
             for binding in point.scope.bindings:
-                if self._carries(binding, depth) and _name(binding.target, point.scope) == name:
+                if self._carries(binding, depth) and name in (
+                    _name(each, point.scope) for each in _containers(binding.target)
+                ):
                     self._follow(binding.value, depth)
         if isinstance(node, ast.Name) and depth + 1 < len(self._route):
             call = self._route[depth + 1].node
@@ -120,15 +123,28 @@ class _Values:
         }
         return any(isinstance(each, ast.Name) and each.id in items for each in ast.walk(node))
 
+    def _follow_whole(self, node: ast.AST) -> None:
+        """A copy of a whole value answers any question about it, such as `y.isnan() or y.max() > 1`."""
+        scope = self._route[0].scope
+        parts: Iterable[ast.AST] = ()
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and _is_value(node, scope):
+            self.found.add(digest_of(f"all of {_name(node, scope)}"))
+        elif isinstance(node, ast.Call):
+            owner = node.func.value if isinstance(node.func, ast.Attribute) else node.func
+            if not self._gathers or called_name(node) in (*_COPIES, "stack", "cat"):
+                parts = node.args if not _is_value(owner, scope) else [owner] * (owner is not node.func)
+        elif isinstance(node, ast.List | ast.Tuple) or not self._gathers:
+            parts = ast.iter_child_nodes(node)
+        for part in parts:
+            self._follow_whole(part)
+
     def _follow_result(self) -> None:
         for point in self._route:
             for binding in point.scope.bindings:
                 is_kept = not isinstance(binding.node, ast.Call) or called_name(binding.node) in _COLLECTS
                 if binding.value in point.path and (is_kept or not self._gathers):
-                    target = binding.target
-                    self._note(target, point.scope)
-                    while isinstance(target, ast.Subscript) and not isinstance(target.slice, ast.Constant):
-                        self._note(target := target.value, point.scope)
+                    for target in _containers(binding.target):
+                        self._note(target, point.scope)
             if not any(isinstance(each, ast.Return) for each in point.path):
                 return
 
@@ -137,6 +153,13 @@ class _Values:
         if _is_value(node, scope) and getattr(node, "id", "") != scope.receiver:
             self.found.add(digest_of(name))
         return name
+
+
+def _containers(target: ast.expr) -> Iterator[ast.expr]:
+    """A target, and `losses` for `losses[step]`. A fixed key names a value of its own."""
+    yield target
+    if isinstance(target, ast.Subscript) and not isinstance(target.slice, ast.Constant):
+        yield from _containers(target.value)
 
 
 def _is_value(node: ast.AST, scope: Scope) -> bool:
