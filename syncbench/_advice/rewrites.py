@@ -44,7 +44,7 @@ ADVICE = {
     "unknown": "The source shows a wait but not its cause, which is most often a value that the host reads. "
     "Keep that value on the device; `--backend sim` names the operator.",
 }
-HOLDS_FOR = {"number_upload": Releases(until="2.14")}
+HOLDS_FOR = {"number_upload": Releases(until="2.14"), "normal": Releases(until="2.13")}
 """The releases of torch on which a topic waits, where that is not all of them."""
 
 BROKEN_GRAPH = (
@@ -80,6 +80,7 @@ def advice(name: str, torch_version: str | None) -> str:
     if releases is None:
         return ADVICE[name]
     with contextlib.suppress(ValueError):  # a saved result may name any version, or none
-        if Release.of(torch_version or "") not in releases:  # so it is the index that is uploaded
+        # Later, it is the index that is uploaded.
+        if name == "number_upload" and Release.of(torch_version or "") not in releases:
             return ADVICE["index_upload"]
     return f"{ADVICE[name]} After torch {releases.until}, it no longer waits."
