@@ -79,7 +79,7 @@ def _add_gain(page: Sketch, subject: Subject, found: gain.Gain | None) -> None:
         return
     page.text(_GAIN_LEFT, _TOP, style.label(found.headline, 44), 10, bold=True)
     reach = max(abs(found.low_percent), abs(found.high_percent))
-    end = next((end for end in _SCALE_ENDS if reach <= end), _SCALE_ENDS[-1])
+    end = next((end for end in _SCALE_ENDS if reach < end), _SCALE_ENDS[-1])
 
     def x(percent: float) -> float:
         return _GAIN_LEFT + _GAIN_WIDTH * (0.5 + max(min(percent / end, 1), -1) / 2)
