@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from syncbench._sim.device.gpu import gpu
+from syncbench._sim.device.gpu import gpu, refusal
 from syncbench._sim.device.pinned_memory import pin
 from syncbench._sim.device.placement import HOST, as_device, is_pinned, on_device, placement_of
 from syncbench._sim.device.values import storages_of
@@ -130,6 +130,15 @@ def _numpy(tensor: Tensor, *, force: bool = False) -> Any:
     return numpy_views.watched(array, tensor) if is_pinned(tensor) else array
 
 
+def _cuda_array_interface(tensor: Tensor) -> Any:
+    """An AttributeError, as for a host tensor, since libraries ask with `hasattr`."""
+    if on_device(tensor):
+        raise AttributeError(
+            refusal("CuPy or Numba on a device tensor", "Do that work with torch's operators")
+        )
+    return tensor.__cuda_array_interface__
+
+
 def _is_pinned(tensor: Tensor, device: Any = None) -> bool:
     return is_pinned(tensor)
 
@@ -179,6 +188,7 @@ REPLACEMENTS: dict[object, Callable[..., Any]] = {
     **{read: functools.partial(_read_scalar, read) for read in _SCALAR_READS},
     TensorBase.tolist: _tolist,
     TensorBase.numpy: _numpy,
+    vars(Tensor)["__cuda_array_interface__"].__get__: _cuda_array_interface,
     TensorBase.is_pinned: _is_pinned,
     TensorBase.pin_memory: _pin_memory,
     TensorBase.record_stream: _record_stream,

@@ -16,7 +16,7 @@ from syncbench._sim.standins.streams import TIMES_NOTE
 
 _CUDA_LIBRARIES = (b"libc10_cuda.so", b"c10_cuda.dll")
 _DRIVER_ERRORS = (
-    ("CuPy", "cupy.cuda.runtime", "CUDARuntimeError", "InsufficientDriver|NoDevice"),
+    ("CuPy", "cupy_backends.cuda.api.runtime", "CUDARuntimeError", "InsufficientDriver|NoDevice"),
     ("Numba's CUDA code", "numba.cuda.cudadrv.error", "CudaSupportError", ""),
 )
 """Libraries that go to the driver themselves: the module and class of their error, and its words."""

@@ -105,7 +105,12 @@ def test_a_script_can_ask_for_cudnn_and_nvtx_in_any_build(sim):
 @pytest.mark.parametrize(
     ("module", "error", "words", "name"),
     [
-        ("cupy.cuda.runtime", "CUDARuntimeError(RuntimeError)", "cudaErrorInsufficientDriver", "CuPy"),
+        (
+            "cupy_backends.cuda.api.runtime",
+            "CUDARuntimeError(RuntimeError)",
+            "cudaErrorInsufficientDriver",
+            "CuPy",
+        ),
         ("numba.cuda.cudadrv.error", "CudaSupportError(ImportError)", "Error at driver init", "Numba"),
     ],
 )
@@ -122,3 +127,10 @@ def test_a_library_that_goes_to_the_driver_is_named(monkeypatch, module, error, 
 
 def test_raw_device_memory_is_refused(sim):
     assert_refused(sim, lambda: torch.cuda.caching_allocator_alloc(8), "caching_allocator_alloc")
+
+
+def test_lending_device_memory_to_another_library_is_noted(sim):
+    assert not hasattr(torch.ones(1), "__cuda_array_interface__")
+    assert not sim.session.notes
+    assert not hasattr(torch.ones(1, device="cuda"), "__cuda_array_interface__")
+    assert "cannot run CuPy or Numba on a device tensor" in sim.session.notes[0]
