@@ -49,7 +49,7 @@ def profile(
     require_command(command, cwd, environment)
     if not options.shapes_only:
         return _record(command, options, cwd=cwd, environment=environment, variant=variant)
-    # What it computes is made up, so nothing that it writes may stay.
+    # What it computes is invented, so nothing that it writes may stay.
     with (
         chdir(cwd),
         sandbox(Repository.around_if_any(cwd), options.allow_write) as box,
