@@ -52,8 +52,8 @@ class Flow:
                 for name, value in callee.arguments(call).items():
                     self._add((callee, name), self.reads_in(value, caller, contents=False))
                     self._add(("in", (callee, name)), self.reads_in(value, caller))
-                for value in returned[callee]:
-                    self._add(call, self.reads_in(value, callee))
+                for part in returned[callee]:
+                    self._add(call, self.reads_in(part, callee))
 
     def reads_in(self, node: ast.AST, scope: Scope, *, contents: bool = True) -> Reads:
         """With `contents`, a list or a meter stands for the values that were put into it."""
