@@ -90,7 +90,9 @@ class RunLanes:
     def _fill(self, spans: Sequence[Span], top: float, colour: str) -> None:
         """Draw each span, or where there are too many, how much of each column they cover."""
         height = _LANE * 0.92
-        if len(spans) <= _COLUMNS // 2:
+        # A span gets a pixel at least, so many short ones would show an idle device as a busy one.
+        widened = sum((span.end_us - span.start_us) * _COLUMNS < self._end_us for span in spans)
+        if len(spans) <= _COLUMNS // 2 and widened <= _COLUMNS // 10:
             for span in spans:
                 left = self._x(span.start_us)
                 self._page.box(left, top, self._x(span.end_us) - left, height, colour)
