@@ -53,7 +53,8 @@ def main() -> None:
     print(
         f"memory: {compared:.2f} GB for {profiled:.2f} GB, {compared / profiled:.2f} times (target {TARGET})"
     )
-    print(f"CPU time of a side: {both_sides / 2:.0f} s for {seconds:.0f} s")
+    side = both_sides / 2
+    print(f"CPU time of a side: {side:.0f} s for {seconds:.0f} s, {side / seconds:.1f} times (target 2)")
 
 
 if __name__ == "__main__":

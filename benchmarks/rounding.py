@@ -64,7 +64,7 @@ def train(model_name: str, precision: str, updates: int, change: str, is_wide: b
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--updates", type=int, nargs="+", default=[10, 100])
+    parser.add_argument("--updates", type=int, nargs="+", default=[10])
     lengths = parser.parse_args().updates
     torch.set_num_threads(1)
     print("| precision | updates |", " | ".join(CHANGES), "|\n|---|--:|" + "---|" * len(CHANGES))
