@@ -79,20 +79,15 @@ def test_an_edit_that_changes_the_results_is_split_off_and_the_rest_is_applied(p
     assert "the results changed" in reasons(result)["run.py:10"]
 
 
-@pytest.mark.parametrize(
-    ("seed", "flags", "outcome"),
-    [
-        ("import os; torch.manual_seed(os.getpid())", SAME, "not deterministic"),
-        pytest.param("", (), "not checked", marks=pytest.mark.extended),
-    ],
-)
-def test_what_cannot_be_proved_is_only_named(project, seed, flags, outcome):
-    project.write({"run.py": PROGRAM.format(seed=seed)})
+def test_what_cannot_be_proved_is_only_named(project):
+    project.write(
+        {"run.py": PROGRAM.format(seed="import os; torch.manual_seed(int.from_bytes(os.urandom(4)))")}
+    )
     before = project.snapshot()
-    done, result, patch = fix(project, *flags, "--apply")
+    done, result, patch = fix(project, *SAME, "--apply")
     assert done.returncode == 0, done.stderr
     assert (project.snapshot(), patch.read_bytes(), result.fix.edits) == (before, b"", [])
-    assert outcome in reasons(result)["lib/steps.py:5"]
+    assert "not deterministic" in reasons(result)["lib/steps.py:5"]
 
 
 def test_ctrl_c_during_a_trial_is_not_taken_for_a_bad_edit(project):

@@ -4,10 +4,11 @@ import libcst as cst
 
 from syncbench._fix import helpers
 from syncbench._fix.changes import Change, Insert, Replace, replace, set_keyword
+from syncbench._fix.effects import is_repeatable, writes_no_tensor
 from syncbench._fix.inference import device_holder
 from syncbench._fix.rewrite import Context, Edit
 from syncbench._fix.rewrites.constants import is_exact_factory, loop_around
-from syncbench._fix.syntax import Expression, Node, code, indices, literal, method_call
+from syncbench._fix.syntax import Expression, Node, code, indices, literal, walk
 
 _SUMMARY = "uploads the index without blocking"
 
@@ -98,11 +99,24 @@ def _where_it_is_made(index: Expression, holder: Expression, context: Context) -
         held = source.origin(other)
         if not held or source.start(held.value) > source.start(made) or len(subscript.slice) > 1:
             return None
-    if isinstance(origin.value, cst.Name | cst.Attribute) or method_call(origin.value, ["get"]):
-        return None  # a list that others can reach may change before it is used
+    if not _nothing_happens_between(made, uses[-1], context):
+        return None  # whatever gave the index may keep it, and change it before it is used
     template = f"{context.helper(helpers.INDEX_FOR)}({holder.value}, {{index}})"
     change = replace(origin.value, template, index=origin.value)
     return Edit("uploads the index once, where it is made", [change], subject=target)
+
+
+def _nothing_happens_between(statement: Node, last: Node, context: Context) -> bool:
+    source = context.source
+    if source.parent(source.statement_of(last)) is not source.parent(statement):
+        return False
+    is_simple = isinstance(source.statement_of(last), cst.SimpleStatementLine)
+    start, end = source.end(statement), source.start(last)
+    parts = (node for node in walk(source.parent(statement)) if isinstance(node, Expression | cst.AugAssign))
+    between = [node for node in parts if start <= source.start(node) and source.end(node) <= end]
+    only_computes = all(source.is_read(node) or isinstance(node, cst.Name) for node in between)
+    only_computes &= all(is_repeatable(node, context) for node in between)
+    return is_simple and only_computes and writes_no_tensor(between, context)
 
 
 def _braced(text: str) -> str:

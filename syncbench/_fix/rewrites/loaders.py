@@ -5,10 +5,14 @@ from collections.abc import Iterable
 import libcst as cst
 
 from syncbench._fix.changes import Change, set_keyword
+from syncbench._fix.inference import of_every_value
 from syncbench._fix.rewrite import Context
 from syncbench._fix.syntax import Expression, Node, keywords, literal, method_call, names_in
 
 LOADERS = ("torch.utils.data.DataLoader", "torch.utils.data.dataloader.DataLoader")
+_FACTORIES = {
+    f"torch.{name}" for name in ("arange", "from_numpy", "ones", "rand", "randint", "randn", "zeros")
+}
 _WRAPPERS = ("builtins.enumerate", "tqdm.tqdm", "tqdm.auto.tqdm")
 _ONLY_READ = ("to", "cuda", "shape", "size", "dtype", "ndim", "numel")
 
@@ -122,6 +126,20 @@ def _is_harmless(use: Expression, loop: Node, context: Context) -> bool:
         names = [name for target in targets for name in names_in(target)]
         return all(not source.is_read(name) and _is_only_uploaded(name, loop, context) for name in names)
     return isinstance(parent, cst.Arg) and source.called(source.parent(parent)) == "builtins.len"
+
+
+def holds_host_data(node: Expression, context: Context) -> bool:
+    """Of a loader, a data set or a tensor. A loader that pins raises on tensors that are on a device."""
+    if not isinstance(node, cst.Call):
+        return of_every_value(node, context, holds_host_data)
+    name, options = context.source.called(node), keywords(node)
+    if options is None:
+        return False
+    if name in (*LOADERS, "torch.utils.data.Subset"):
+        return holds_host_data(options.get("dataset") or node.args[0].value, context)
+    if name == "torch.utils.data.TensorDataset":
+        return all(holds_host_data(each.value, context) for each in node.args)
+    return name.startswith("torchvision.datasets.") or (name in _FACTORIES and "device" not in options)
 
 
 def pinning(loaders: Iterable[cst.Call]) -> list[Change] | None:

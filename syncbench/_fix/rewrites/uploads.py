@@ -11,7 +11,7 @@ from syncbench._fix.changes import Change, Replace, replace, set_keyword
 from syncbench._fix.facts import Seen
 from syncbench._fix.inference import cuda_test, is_pageable, of_every_value
 from syncbench._fix.rewrite import Context, Declined, Edit
-from syncbench._fix.rewrites.loaders import LOADERS, loader_of, pinning
+from syncbench._fix.rewrites.loaders import LOADERS, holds_host_data, loader_of, pinning
 from syncbench._fix.syntax import Expression, MethodCall, Node, code, is_pure, keywords, method_call
 
 _SUMMARY = "uploads without blocking"
@@ -41,8 +41,10 @@ def non_blocking(node: Node, context: Context) -> Edit | None:
     device = moved.receiver if moved.name == "copy_" else _destination(moved)
     to_cuda = "True" if moved.name == "cuda" else cuda_test(device, context) if device else None
 
-    if to_cuda and (loader := loader_of(host, context)) and (pins := pinning([loader])) is not None:
-        return Edit(_FROM_A_LOADER if pins else _SUMMARY, [*pins, *_flagged(moved, to_cuda)])
+    if to_cuda and (loader := loader_of(host, context)):
+        pins = pinning([loader]) if holds_host_data(loader, context) else None
+        if pins or not any(value.large and not value.pinned for value in seen):
+            return Edit(_FROM_A_LOADER if pins else _SUMMARY, [*(pins or ()), *_flagged(moved, to_cuda)])
     if True in seen.each("pinned"):
         if _is_visibly_written(host, context):
             raise Declined("the pinned source may be written again while a `non_blocking` copy is reading it")
@@ -90,7 +92,8 @@ def _pinned_first(moved: MethodCall, host: Expression, to_cuda: str, seen: Seen,
     """For a source so large that its copy would stall in the driver."""
     made = [context.maker(made_at, LOADERS) for made_at in seen.each("made_at")]
     if all(made) and (pins := pinning([each[0] for each in made if each])):
-        return Edit(_FROM_A_LOADER, [*pins, *_flagged(moved, to_cuda)], _LEFT_ALONE)
+        condition = f"the loader's data are never on a device already, and {_LEFT_ALONE}"
+        return Edit(_FROM_A_LOADER, [*pins, *_flagged(moved, to_cuda)], condition)
     if to_cuda != "True":  # `pin_memory()` raises on a machine without a GPU
         raise Declined("over 1 MiB of pageable memory would stall in the driver; pin it where it is made")
     changes = [replace(host, "{host}.pin_memory()", host=host), *_flagged(moved, to_cuda)]

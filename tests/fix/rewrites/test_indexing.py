@@ -102,6 +102,18 @@ def test_indices_are_uploaded_once_where_they_are_made():
     assert_same_on_sim(result, torch.randn(2, 2))
 
 
+def test_an_index_that_its_maker_may_change_is_uploaded_at_each_use():
+    code = """
+        def f(x):
+            y, kept = x * 2, [0]
+            rows = (lambda: kept)()
+            first = y[rows]
+            kept[0] = 1
+            return first + y[rows]
+    """
+    assert_same_on_sim(fixed(code, lambda: [cuda(2)]), torch.arange(2.0))
+
+
 def test_constant_indices_are_made_on_the_device_or_before_the_loop():
     code = """
         def f(batches):

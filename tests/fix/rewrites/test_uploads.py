@@ -11,7 +11,6 @@ LOADER = """
             [{"x": row, "y": row} for row in data],
             batch_size=2,  # small
         )
-        unused = torch.utils.data.DataLoader(data)
         seen = []
         for step, batch in enumerate(loader):
             batch = {name: value.to(device) for name, value in batch.items()}
@@ -21,10 +20,9 @@ LOADER = """
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
-def test_batches_are_the_same_and_only_their_loader_pins():
+def test_batches_are_the_same_and_data_that_may_be_on_a_device_are_not_pinned():
     result = fixed(LOADER, lambda: (torch.randn(4, 2), "cuda"))
-    assert "        batch_size=2,  # small\n        pin_memory=True,\n    )\n" in result.code
-    assert "DataLoader(data)\n" in result.code
+    assert "pin_memory" not in result.code
     assert 'value.to(device, non_blocking=str(device).startswith("cuda"))' in result.code
 
     @seeded
@@ -50,6 +48,20 @@ def test_batches_are_the_same_and_only_their_loader_pins():
 )
 def test_other_spellings(before, after):
     assert after in fixed(f"def f(host, x):\n    return {before}\n", lambda: (torch.ones(2), cuda(2))).code
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
+def test_a_loader_of_host_data_pins_and_no_other_does():
+    code = """
+        def f():
+            data = torch.ones(2, 2)
+            unused = torch.utils.data.DataLoader(data)
+            for batch in torch.utils.data.DataLoader(data, 2):
+                batch.cuda()
+    """
+    result = fixed(code, list)
+    assert "DataLoader(data, 2, pin_memory=True)" in result.code
+    assert "DataLoader(data)\n" in result.code
 
 
 class Source:
@@ -81,12 +93,12 @@ def test_for_other_callers_it_blocks_unless_pageable_memory_goes_to_cuda():
 )
 def test_a_loader_does_not_pin_batches_that_may_be_written_or_reused(options, use):
     code = f"""
-        def f(data):
-            for batch in torch.utils.data.DataLoader(data{options}):
+        def f():
+            for batch in torch.utils.data.DataLoader(torch.ones(2, 2){options}):
                 batch.cuda()
                 {use}
     """
-    result = fixed(code, lambda: [torch.ones(2, 2)])
+    result = fixed(code, list)
     assert "pin_memory" not in result.code
     assert "not batch.is_pinned()" in result.code
 
