@@ -46,9 +46,9 @@ def _code(lines: Sequence[str]) -> str:
 def _imported(source: str) -> Iterator[str]:
     """The names that a file imports from anywhere but torch."""
     for package, names in _IMPORT.findall(source):
-        for name in names.split(","):
-            if package != "torch" and not re.match(r"\s*torch\b", name):
-                yield from re.findall(r"\w+", name)
+        for words in (re.findall(r"\w+", name) for name in names.split(",")):
+            if words and (package or words[0]) != "torch":
+                yield words[-1] if "as" in words else words[0]
 
 
 def _host_calls(code: str, modules: Collection[str]) -> Counter[str]:

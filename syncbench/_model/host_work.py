@@ -16,8 +16,8 @@ HOST_NOISE = 0.25
 BUSY_FACTOR, BUSY_CHANGE_US = 3, 10_000
 """On a busy machine they differ by more, but not by more than both of these."""
 _NOISY_FACTOR = 1 + 2 * HOST_NOISE
-_UNMEASURED_US = 2000
-"""The simulator reports no less, so work of about this length comes and goes between runs."""
+_UNMEASURED_US = 3000
+"""The simulator reports nothing under 2 ms, so work up to this length comes and goes between runs."""
 
 _Place = tuple[object, int]
 """A kernel's name or a site, and how often that has come up in its step."""

@@ -62,7 +62,9 @@ def test_a_change_in_no_recorded_step_has_no_times():
     assert (change.before, change.after) == (None, None)
 
 
-SOURCE = "import time\nimport torch\nSIZE = 8\nfor x in load(SIZE):\n    total += x.item()\n"
+SOURCE = (
+    "import time, safetensors.torch\nimport torch\nSIZE = 8\nfor x in load(SIZE):\n    total += x.item()\n"
+)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_work_away_from_the_change_is_the_same_however_it_was_measured():
 
 
 def test_work_too_short_to_be_measured_each_time_is_on_neither_side():
-    before, after, _ = equalised(step(2500), step(augment_us=2200), edits_host_code=True)
+    before, after, _ = equalised(step(4000), step(), edits_host_code=True)
     assert work_us(before) == work_us(after) == []
 
 
