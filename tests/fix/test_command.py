@@ -56,8 +56,9 @@ def test_a_few_runs_give_a_patch_and_leave_the_checkout_alone(project):
     assert "Syncs fall from 16 to 5" in done.stdout
     assert [run.syncs for run in result.runs] == [16, 5]
     assert {edit.rewrite for edit in result.fix.edits} == {"constant", "masked reduction", "running total"}
-    assert "what the program does next" in reasons(result)["run.py:8"]
-    assert "put off" in reasons(result)["run.py:11"]
+    by_count = {left.syncs: left.reason for left in result.fix.left}
+    assert "what the program does next" in by_count[4]
+    assert "put off" in by_count[1]
     assert "+total = float(total)" in done.stdout
     assert "what the program does next" in patch.with_name("report.md").read_text()
 
