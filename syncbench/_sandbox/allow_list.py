@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,6 +12,9 @@ from pathlib import Path
 from syncbench._errors import UsageError
 
 EVERYWHERE = Path("/")
+_LIBRARY = re.compile(
+    r"(?<![a-z])(?:hub|xet|hf|huggingface|(?:torch)?inductor|triton|cuda|nv)(?![a-z])", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -24,14 +28,17 @@ class AllowList:
 
     @classmethod
     def of(cls, named: Sequence[str], checkout: Path, spare: Path) -> "AllowList":
-        """A compiler whose cache does not exist yet gets one in `spare`."""
+        """A compiler whose cache does not exist yet, or cannot be shared, gets one in `spare`."""
         if missing := [name for name in named if not os.path.exists(name)]:
             raise UsageError(f"--allow-write {missing[0]}: it does not exist; make it, or name its folder")
         caches, variables = [], {}
-        homes = [Path(each).resolve() for each in (checkout, os.path.expanduser("~"), tempfile.gettempdir())]
+        private = (checkout, os.path.expanduser("~"), tempfile.gettempdir(), _datasets_cache())
+        homes = [Path(each).resolve() for each in private]
 
         def is_only_a_cache(folder: Path) -> bool:
-            return not any(home.is_relative_to(folder.resolve()) for home in homes)
+            """`TRITON_CACHE_DIR=/scratch/me` must not open all of /scratch/me."""
+            name = folder.parent.name if folder.name in ("cache", "ComputeCache") else folder.name
+            return bool(_LIBRARY.search(name)) and not any(h.is_relative_to(folder.resolve()) for h in homes)
 
         for folder in filter(is_only_a_cache, _download_folders()):
             with suppress(OSError):  # then the library could not make it either
@@ -57,13 +64,24 @@ def _named_by(variable: str, default: Path | str) -> Path:
     return Path(os.path.expanduser(os.environ.get(variable) or default))
 
 
+def _user_cache() -> Path:
+    return _named_by("XDG_CACHE_HOME", "~/.cache")
+
+
+def _hugging_face_home() -> Path:
+    return _named_by("HF_HOME", _user_cache() / "huggingface")
+
+
+def _datasets_cache() -> Path:
+    """Never shared: a dataset's `map` is cached there, under a key that misses many edits."""
+    return _named_by("HF_DATASETS_CACHE", _hugging_face_home() / "datasets")
+
+
 def _download_folders() -> Iterator[Path]:
-    """Not all of HF_HOME: a dataset's `map` is cached there, under a key that misses many edits."""
-    cache = _named_by("XDG_CACHE_HOME", "~/.cache")
-    hugging_face = _named_by("HF_HOME", cache / "huggingface")
+    hugging_face = _hugging_face_home()
     yield _named_by("HF_HUB_CACHE", _named_by("HUGGINGFACE_HUB_CACHE", hugging_face / "hub"))
     yield _named_by("HF_XET_CACHE", hugging_face / "xet")
-    yield _named_by("TORCH_HOME", cache / "torch") / "hub"
+    yield _named_by("TORCH_HOME", _user_cache() / "torch") / "hub"
 
 
 def _compiler_caches() -> dict[str, Path]:

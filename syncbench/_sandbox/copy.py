@@ -5,9 +5,12 @@ import shutil
 from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from syncbench._errors import UsageError
 from syncbench._sandbox.allow_list import AllowList
+from syncbench._sandbox.git import Repository
 from syncbench._sandbox.relocation import is_environment
 
 COPIED_BYTES = 100_000_000
@@ -29,6 +32,7 @@ class Copy:
         self._checkout = checkout
         self._sizes: dict[str, int] = {}
         self._folders: list[str] = []
+        self._repositories: list[str] = []
         self._linked: set[str] = set()
         self._survey(tracked, {*allowed.named, *allowed.caches})
         room = COPIED_BYTES
@@ -53,8 +57,8 @@ class Copy:
                 self._folders.append(folder)
             for entry in entries:
                 name = str(PurePosixPath(folder, entry.name))
-                if entry.name == ".git":  # sites are named from the nearest one
-                    self._folders.append(name)
+                if entry.name == ".git":
+                    self._repositories.append(folder)
                 elif Path(entry) in shared:
                     self._linked.add(name)
                 elif entry.is_dir(follow_symlinks=False):
@@ -71,6 +75,9 @@ class Copy:
                 self._add(name)
         for name in filter(self._has_room, self._folders):
             (self.root / name).mkdir(parents=True)
+        for folder in self._repositories:
+            if self._has_room(f"{folder}/.git"):
+                self._add_repository(folder)
         for real, mirrored in zip(self._checkout.parents, self.root.parents, strict=False):
             with suppress(OSError):
                 for name in set(os.listdir(real)) - set(os.listdir(mirrored)):
@@ -89,6 +96,13 @@ class Copy:
                 copy.symlink_to(source)
             else:
                 shutil.copy2(source, copy)
+
+    def _add_repository(self, folder: str) -> None:
+        """Programs log its commit, and sites are named from the nearest one."""
+        (self.root / folder / ".git").mkdir(parents=True)
+        repository = Repository(self._checkout / folder)
+        with suppress(UsageError):  # it has no commit yet, or git would not read it for the program either
+            repository.export(replace(repository.resolve("HEAD"), is_working_tree=True), self.root / folder)
 
     def _has_room(self, name: str) -> bool:
         """Whether a file can go there without replacing one of the commit's, or passing through a link."""

@@ -60,10 +60,15 @@ class Sandbox:
         if self._guard in ("landlock", "sandbox-exec") and checkout.is_relative_to(SHARED_MEMORY):
             raise UsageError(f"{checkout}: this system cannot protect shared memory; work on a disk")
         self._copy = None
-        if self._guard != "layer" or allowed.holds(checkout) or not guards.can_change_in_layer(checkout):
+        tracked = repository.tracked_files() | repository.new_modules() if repository else set()
+        if (
+            self._guard != "layer"
+            or allowed.holds(checkout)
+            or guards.holds_foreign_files(checkout, tracked)
+            or not guards.can_change_in_layer(checkout)
+        ):
             if checkout == EVERYWHERE:
                 raise UsageError("/: it cannot be copied for the run; start in the project's folder")
-            tracked = repository.tracked_files() | repository.new_modules() if repository else set()
             self._copy = Copy(checkout, scratch / "mirror", tracked, allowed)
         self._root = self._copy.root if self._copy else checkout
 
@@ -126,6 +131,7 @@ class Sandbox:
             log_file=log_file,
             began_ns=log_file.stat().st_ctime_ns,
         )
+        stack.callback(side.clear_shared_memory)
         side.environment = self._environment(side, code.changed_packages() if code else {})
         return side
 
@@ -181,13 +187,16 @@ class Sandbox:
     def _environment(self, side: Side, packages: Mapping[str, str]) -> dict[str, str]:
         variables = {name: self._relocated(value) for name, value in os.environ.items()}
         allowed = [str(path) for path in self._allowed.named if not self._checkout.is_relative_to(path)]
+        writes: dict[str, object] = {"mirror": str(side.mirror), "allowed": allowed}
+        if self._guard in ("landlock", "sandbox-exec"):
+            writes["writable"] = [path for path in side.plan.writable if Path(path) not in KERNEL_FOLDERS]
         settings = {
             "checkout": str(self._checkout),
             "copy": str(self._root),
             "packages": {name: str(self._root / file) for name, file in packages.items()},
             "log": str(side.log_file),
             "began_ns": side.began_ns,
-            "writes": side.mirror and {"mirror": str(side.mirror), "allowed": allowed},
+            "writes": side.mirror and writes,
         }
         if side.temporary_folder:
             variables["TMPDIR"] = str(side.temporary_folder)

@@ -14,6 +14,7 @@ from syncbench._errors import UsageError
 from syncbench._sandbox.allow_list import EVERYWHERE, AllowList
 from syncbench._sandbox.launcher.layer import KERNEL_FOLDERS, Layer, files_under
 from syncbench._sandbox.launcher.plan import Plan
+from syncbench._sandbox.scratch import remove_tree
 from syncbench._secrets import redact_source
 from syncbench._text.units import listed
 
@@ -54,7 +55,8 @@ class Side:
     def log(self) -> defaultdict[str, set[str]]:
         """What its Python processes did. They opened files of their "own" code (some "fresh", so changed
         since the start), of the "checkout" in place of the copy, and from "elsewhere". They imported their
-        own code for "replaced" installed packages, and "wrote" outside the copy, or tried to."""
+        own code for "replaced" installed packages, and "wrote" outside the copy, or tried to. Where the
+        kernel does not guard, they "made" files in shared memory, and were "refused" other changes."""
         entries = defaultdict(set)
         for line in self.log_file.read_text().splitlines():
             with suppress(ValueError):  # a process was killed in mid-line
@@ -84,10 +86,22 @@ class Side:
         logged = filter(self.allowed.is_named, map(Path, self.log()["wrote"]))
         named = (path for path in self.allowed.named if path != EVERYWHERE)
         own = filter(None, (self.mirror, self.temporary_folder))
-        for place in (*logged, *named, *own):
+        for place in (*logged, *named, *own, *self._made()):
             for file in files_under(place) if place.is_dir() else [place]:
                 if self._is_fresh(file) and (path := self._as_the_user_knows_it(file)):
                     yield path, file
+
+    def _made(self) -> list[Path]:
+        return [path for path in map(Path, self.log()["made"]) if not path.is_symlink()]
+
+    def clear_shared_memory(self) -> None:
+        """Of what the run made there with no layer to take it, which the next run would find."""
+        for path in map(Path, self.log()["made"]):
+            with suppress(OSError):
+                if path.is_dir() and not path.is_symlink():
+                    remove_tree(path)
+                else:
+                    path.unlink()
 
     def _is_fresh(self, file: Path) -> bool:
         return os.path.isfile(file) and file.stat().st_ctime_ns > self.began_ns
@@ -126,6 +140,7 @@ class Side:
         writable = [*map(Path, self.plan.writable), *KERNEL_FOLDERS]
         tried = map(Path, sorted(self.log()["wrote"]))
         refused = [path for path in tried if not any(map(path.is_relative_to, writable))]
+        refused += map(Path, sorted(self.log()["refused"] - set(map(str, refused))))
         names = [redact_source(str(path)) for path in refused]
         for path, name in zip(refused, names, strict=True):
             # Libraries do without their settings and caches, which are hidden in the home directory.

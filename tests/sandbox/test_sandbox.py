@@ -10,9 +10,11 @@ import pytest
 
 from syncbench._errors import UsageError
 from syncbench._sandbox import copy, guards
+from syncbench._sandbox.allow_list import AllowList
 from syncbench._sandbox.code import Code
 from syncbench._sandbox.git import Repository
 from syncbench._sandbox.sandbox import sandbox
+from tests.compare.projects import Project
 from tests.sandbox.guarded import require, use
 from tests.sandbox.running import run, start
 
@@ -108,13 +110,76 @@ def test_a_cache_that_is_the_checkout_is_not_shared(project, outside, guard, mon
     assert (project.root / "kept").exists()
 
 
-@pytest.mark.parametrize("write", ["open(best, 'w')", "os.remove(best)", "shutil.rmtree(folder)"])
+@pytest.mark.parametrize("variable", ["TRITON_CACHE_DIR", "HF_HUB_CACHE"])
+def test_a_folder_for_everything_is_not_shared_as_a_cache(project, tmp_path, monkeypatch, variable):
+    def is_shared(name):
+        (tmp_path / name).mkdir(parents=True)
+        monkeypatch.setenv(variable, str(tmp_path / name))
+        return AllowList.of([], project.root, tmp_path / "spare").holds((tmp_path / name).resolve())
+
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "hf/datasets"))
+    assert not any(map(is_shared, ["me", "github", "cache", "hf"]))
+    assert all(map(is_shared, ["hf_hub", "triton-cache", ".triton/cache"]))
+
+
+@pytest.fixture
+def memory(monkeypatch):
+    use("landlock", monkeypatch)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        Path(folder, "data").write_text("staged")
+        yield Path(folder)
+
+
+def test_without_a_layer_what_python_makes_in_shared_memory_goes_with_the_run(outside, memory):
+    script = f"""
+import multiprocessing, os
+multiprocessing.Value('i')
+os.mkdir('{memory}/new')
+for name in ('cache', 'cache', 'new/part'): print(1, file=open('{memory}/' + name, 'a'))"""
+    ran = run([sys.executable, "-c", script])
+    assert ran.written == {f"{memory}/cache": "1\n1\n", f"{memory}/new/part": "1\n"}
+    assert os.listdir(memory) == ["data"]
+
+
+@pytest.mark.parametrize("write", ["open('data', 'w')", "os.rename('data', 'b')", "shutil.rmtree('.')"])
+def test_without_a_layer_python_cannot_change_what_was_in_shared_memory(outside, memory, write):
+    script = f"import os, shutil\nos.chdir('{memory}')\ntry: {write}\nexcept OSError: pass"
+    with pytest.raises(UsageError, match=f"^{memory}.* refused"):
+        run([sys.executable, "-c", script])
+    assert (memory / "data").read_text() == "staged"
+
+
+def test_in_a_copy_every_repository_knows_its_commit(project, outside, monkeypatch):
+    use("landlock", monkeypatch)
+    Project(project.root / "vendor").commit({"lib": "1"})
+    line = "git ls-files; git -C vendor ls-files"
+    with sandbox(Repository.around(project.root), []) as box, box.side(["sh", "-c", line]) as side:
+        assert start(side).stdout.split()[-3:] == ["kept", "version", "lib"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_one_file_of_another_group_calls_for_a_copy(tmp_path, monkeypatch):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/log").touch()
+    for path in tmp_path.rglob("*"):
+        os.chown(path, 1000, os.getegid())
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    assert not guards.holds_foreign_files(tmp_path, [])
+    os.chown(tmp_path / "logs/log", 1000, os.getegid() + 1)
+    assert guards.holds_foreign_files(tmp_path, [])
+
+
+@pytest.mark.parametrize(
+    "write", ["open(best, 'w')", "os.remove(best)", "shutil.rmtree(folder)", "os.chmod(best, 0o400)"]
+)
 def test_a_refused_write_is_named_even_if_the_program_carries_on(outside, monkeypatch, write):
     use("landlock", monkeypatch)
+    mode = (outside / "best").stat().st_mode
     script = f"import os, shutil\nfolder = '{outside}'\nbest = folder + '/best'\ntry: {write}\nexcept: pass"
     with pytest.raises(UsageError, match=f"^{outside}.* refused.*`--allow-write {outside}`"):
         run([sys.executable, "-c", script])
     assert (outside / "best").read_text() == "weeks of training"
+    assert (outside / "best").stat().st_mode == mode
 
 
 def test_what_would_change_nothing_is_no_refusal(outside, monkeypatch):

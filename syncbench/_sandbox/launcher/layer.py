@@ -65,7 +65,10 @@ class View:
         self.root = Path(plan.folder, "view")
         self._plan = plan
         own = os.geteuid(), os.getegid()
-        owners = {Path(folder): os.stat(folder) for folder in plan.likely_folders}
+        owners = {}
+        for name in plan.likely_folders:
+            with suppress(OSError):  # it has gone since the survey
+                owners[Path(name)] = os.stat(name)
         self._is_privileged = linux.enter_mount_namespace()
         foreign = (folder for folder, status in owners.items() if (status.st_uid, status.st_gid) != own)
         self._foreign_folders = [] if self._is_privileged else list(foreign)

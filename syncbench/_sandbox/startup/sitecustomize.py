@@ -128,7 +128,12 @@ class _Redirector:
 
     def write(self, what: str, name: str) -> None:
         with open(self._log, "a", encoding="ascii") as log:
-            log.write(json.dumps([what, name.replace(os.sep, "/")]) + "\n")
+            log.write(json.dumps([what, name]) + "\n")
+
+    def has_written(self, what: str, name: str) -> bool:
+        """In any process of the run."""
+        with open(self._log, encoding="ascii") as log:
+            return json.dumps([what, name]) + "\n" in log
 
 
 def _start(settings: dict[str, Any]) -> None:
@@ -139,7 +144,7 @@ def _start(settings: dict[str, Any]) -> None:
     hooks = [(_OPENINGS, redirector.audit)]
     if watched:
         writes = _sibling("writes")
-        watch = writes.WriteWatch(**watched, log=redirector.write)
+        watch = writes.WriteWatch(**watched, log=redirector.write, is_logged=redirector.has_written)
         sys.meta_path.insert(0, watch)
         hooks.append((writes.EVENTS, watch.audit))
     wanted = {event for events, _ in hooks for event in events}

@@ -2,11 +2,13 @@
 
 The kernel guards the user's files, but tells no one what it refused. So this logs where Python is about to
 write. It also lets a large file, which the copy has as a link, give way to one that can be written.
+And it refuses what Landlock cannot: changes to modes and times, and to the user's files in shared memory.
 """
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import os
 import sys
@@ -26,19 +28,35 @@ _ON_ENTRIES = {
     "os.link": ((1, 3),),
     "os.symlink": ((1, 2),),
 }
-_ON_CONTENTS = ("os.truncate", "os.chmod", "os.utime", "shutil.rmtree")
+_ON_STATUS = ("os.chmod", "os.chown", "os.utime")
+_ON_CONTENTS = ("os.truncate", "shutil.rmtree", *_ON_STATUS)
 EVENTS = ("open", *_ON_ENTRIES, *_ON_CONTENTS)
 _PATHS = (str, bytes, os.PathLike)
+_SHARED_MEMORY = "/dev/shm"
+
+
+class _Refusal(Exception):
+    """It holds the path."""
 
 
 class WriteWatch:
     """An audit hook, and an import hook for `torch.save`, which opens its file in C++."""
 
-    def __init__(self, mirror: str, allowed: list[str], log: Callable[[str, str], None]) -> None:
+    def __init__(
+        self,
+        mirror: str,
+        allowed: list[str],
+        log: Callable[[str, str], None],
+        is_logged: Callable[[str, str], bool],
+        writable: list[str] | None = None,
+    ) -> None:
         self._mirror = os.path.join(mirror, "")
         self._allowed = allowed
         """A link to one of these stays, since the user wants the real file written."""
+        self._writable = writable
+        """None if no write is to be refused."""
         self._log = log
+        self._is_logged = is_logged
         self._logged: set[str] = set()
         self._thread = threading.local()
 
@@ -49,6 +67,8 @@ class WriteWatch:
         try:
             with contextlib.suppress(OSError, ValueError):  # an error here would be the program's
                 self._audit(event, arguments)
+        except _Refusal as refusal:
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), *refusal.args) from None
         finally:
             self._thread.is_busy = False
 
@@ -56,19 +76,37 @@ class WriteWatch:
         if event in _ON_ENTRIES:
             for path, folder in _ON_ENTRIES[event]:
                 if arguments[folder] in (-1, None) and _will_change(event, arguments[path]):
-                    self._note(_entry(arguments[path]))
+                    self._note(event, _entry(arguments[path]))
         elif isinstance(arguments[0], _PATHS) and (event != "open" or arguments[2] & _WRITING):
             entry = _entry(arguments[0])
             if entry.startswith(self._mirror) and os.path.islink(entry) and os.path.isfile(entry):
                 self._detach(entry, keep=event != "open" or not arguments[2] & os.O_TRUNC)
-            is_open_already = entry.startswith(("/dev/", "/proc/"))
+            if event in _ON_STATUS and arguments[-1] not in (-1, None):
+                return  # its path starts from a `dir_fd`
+            is_open_already = entry.startswith(("/dev/", "/proc/")) and not _is_in(entry, [_SHARED_MEMORY])
             if not is_open_already and (os.path.exists(entry) or _creates(event, arguments, entry)):
-                self._note(os.path.realpath(entry))
+                self._note(event, os.path.realpath(entry))
 
-    def _note(self, path: str) -> None:
-        if not path.startswith(self._mirror) and "__pycache__" not in path and path not in self._logged:
+    def _note(self, event: str, path: str) -> None:
+        if path.startswith(self._mirror) or "__pycache__" in path:
+            return
+        if path not in self._logged:
             self._logged.add(path)
             self._log("wrote", path)
+        if self._writable is None or _is_in(path, self._writable):
+            return
+        in_memory = _is_in(path, [_SHARED_MEMORY])
+        if in_memory and not os.path.lexists(path):
+            self._log("made", path)
+        elif not self._is_made(path) if in_memory else event in _ON_STATUS:
+            self._log("refused", path)
+            raise _Refusal(path)
+
+    def _is_made(self, path: str) -> bool:
+        """By this run, in shared memory."""
+        return path != _SHARED_MEMORY and (
+            self._is_logged("made", path) or self._is_made(os.path.dirname(path))
+        )
 
     def _detach(self, link: str, *, keep: bool) -> None:
         import fcntl
@@ -78,15 +116,12 @@ class WriteWatch:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)  # or a second rank would replace what the first has begun
             source, draft = os.path.realpath(link), os.path.join(self._mirror, ".syncbench-draft")
-            if not (source.startswith(self._mirror) or self._is_allowed(source)):
+            if not (source.startswith(self._mirror) or _is_in(source, self._allowed)):
                 shutil.copyfile(source if keep else os.devnull, draft)
                 shutil.copystat(source, draft)
                 os.rename(draft, link)
         finally:
             os.close(lock)
-
-    def _is_allowed(self, path: str) -> bool:
-        return any(os.path.commonpath([path, each]) == each for each in self._allowed)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name == "torch.serialization" else None
@@ -109,6 +144,10 @@ def _announced(save: Callable[..., None]) -> Callable[..., None]:
         save(obj, f, *args, **kwargs)
 
     return announce_and_save
+
+
+def _is_in(path: str, places: Sequence[str]) -> bool:
+    return any(os.path.commonpath([path, each]) == each for each in places)
 
 
 def _entry(path: Any) -> str:
