@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 import uuid
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
@@ -206,13 +207,26 @@ class Sandbox:
 
 
 def _likely_folders(checkout: Path, command: Sequence[str]) -> set[Path]:
-    """Those in the checkout or linked from it, those that the run is told of, and all above them."""
-    nearby = (os.path.join(top, name) for top, names, _ in os.walk(checkout) for name in names)
+    """Those in, beside or linked from the checkout, those that the run is told of, and all above them."""
+    tops = (checkout, checkout.parent) if os.geteuid() else (checkout,)  # root seldom needs any of this
+    nearby = (folder for top in tops for folder in islice(_writable_folders(top), _MOST_SURVEYED))
     named = (part for word in (*command, *os.environ.values()) for part in re.split(r"[=:\s]", word))
-    places = {".", tempfile.gettempdir(), "/var/tmp", *islice(nearby, _MOST_SURVEYED)}
+    places = {".", tempfile.gettempdir(), "/var/tmp", *nearby}
     folders = set()
     for place in places | {part for part in named if "/" in part}:
         with suppress(OSError, ValueError):
             real = Path(os.path.realpath(place))
             folders |= {real, *real.parents}
     return set(filter(os.path.isdir, folders))
+
+
+def _writable_folders(top: Path) -> Iterator[str]:
+    """From the top down and through links. The search is short, since a data set may lie there."""
+    waiting, room = deque([str(top)]), 10 * _MOST_SURVEYED
+    while waiting and room > 0:
+        with suppress(OSError), os.scandir(waiting.popleft()) as entries:
+            for entry in islice(entries, _MOST_SURVEYED):
+                room -= 1
+                if entry.is_dir() and os.access(entry, os.W_OK):
+                    waiting.append(entry.path)
+                    yield entry.path

@@ -13,7 +13,7 @@ from syncbench._sandbox import copy, guards
 from syncbench._sandbox.allow_list import AllowList
 from syncbench._sandbox.code import Code
 from syncbench._sandbox.git import Repository
-from syncbench._sandbox.sandbox import sandbox
+from syncbench._sandbox.sandbox import _likely_folders, sandbox
 from tests.compare.projects import Project
 from tests.sandbox.guarded import require, use
 from tests.sandbox.running import run, start
@@ -238,3 +238,12 @@ def test_a_file_that_the_user_saves_during_the_run_is_noticed(project, outside):
             project.write({"kept": "saved"})
         start(side)
         assert side.edited_meanwhile() == {"kept"}
+
+
+def test_folders_beside_the_checkout_and_behind_its_links_are_made_ready(project, outside, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    (project.root / "disk").symlink_to(outside)
+    folders = {outside.resolve() / "run", project.root.resolve().parent / "runs/old"}
+    for folder in folders:
+        folder.mkdir(parents=True)
+    assert folders <= _likely_folders(project.root.resolve(), [])
