@@ -137,6 +137,7 @@ class Workspace:
         trial = Trial(run, opened=log["own"], foreign_modules=log["elsewhere"])
         trial.is_interrupted = interrupted.is_set()
         outputs.collect(trial, side.written_files(), self.job.same, self.job.max_bytes)
+        side.require_no_refusal_in((outputs.folder / "stderr").read_text(errors="replace"))
         return trial
 
     def _refuse_leaks(self, side: Side, code: Code) -> None:

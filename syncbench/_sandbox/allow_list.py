@@ -42,8 +42,9 @@ class AllowList:
 
         for folder in filter(is_only_a_cache, _download_folders()):
             with suppress(OSError):  # then the library could not make it either
-                folder.mkdir(parents=True, exist_ok=True)
-                caches.append(folder.resolve())
+                if not folder.resolve().is_relative_to(checkout):
+                    folder.mkdir(parents=True, exist_ok=True)
+                caches.append(folder.resolve(strict=True))
         for variable, default in _compiler_caches().items():
             folder = _named_by(variable, default)
             if os.path.isdir(folder) and is_only_a_cache(folder):

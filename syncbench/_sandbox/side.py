@@ -22,6 +22,12 @@ _BEYOND_A_LAYER = (errno.EROFS, errno.EOVERFLOW, errno.EXDEV, errno.EBUSY)
 _LAYER_ERROR = re.compile("|".join(re.escape(os.strerror(number)) for number in _BEYOND_A_LAYER))
 _NO_OUTPUT = frozenset(["__pycache__", ".git"])
 """Python writes its bytecode, and even `git status` rewrites the index."""
+_REFUSED = re.compile(
+    "|".join(re.escape(os.strerror(number)) for number in (errno.EACCES, *_BEYOND_A_LAYER[:2]))
+)
+_PATH_IN_A_MESSAGE = re.compile(r"""'([^']+)'|"([^"]+)"|([^\s:'"]*/[^\s:'"]*)""")
+_HIDDEN_AT_HOME = "~/."
+"""Libraries keep their settings and caches there, and do without them."""
 _FLAG = "`--allow-write PATH` lets the runs really write there"
 
 
@@ -143,17 +149,34 @@ class Side:
         refused += map(Path, sorted(self.log()["refused"] - set(map(str, refused))))
         names = [redact_source(str(path)) for path in refused]
         for path, name in zip(refused, names, strict=True):
-            # Libraries do without their settings and caches, which are hidden in the home directory.
-            if failure or not name.startswith("~/."):
-                folder = next(filter(os.path.isdir, (path, *path.parents)))
-                raise UsageError(
-                    f"{name}: the program's write there was refused, since this system gives no write layer. "
-                    f"Have it write inside the project, or add `--allow-write {redact_source(str(folder))}`"
-                )
+            if failure or not name.startswith(_HIDDEN_AT_HOME):
+                raise self._refusal(path)
         if names:
             yield f"The program went on, though it could not write {listed(names, most=3)}. {_FLAG}."
         elif failure:
             yield f"This system gives no write layer, so writes outside the project are refused. {_FLAG}."
+
+    def require_no_refusal_in(self, stderr: str) -> None:
+        """A shell or a tool says when it is refused, though the program may not heed its exit code."""
+        for line in filter(_REFUSED.search, stderr.splitlines() if self.plan.guard else ()):
+            for found in _PATH_IN_A_MESSAGE.findall(line):
+                path = Path(os.path.realpath(self.cwd / "".join(found).replace("\0", "")))
+                is_ours = any(map(path.is_relative_to, (*self.plan.writable, *KERNEL_FOLDERS)))
+                would_succeed = os.access(path if os.path.exists(path) else path.parent, os.W_OK)
+                if would_succeed and not is_ours and not redact_source(str(path)).startswith(_HIDDEN_AT_HOME):
+                    raise self._refusal(path)
+
+    def _refusal(self, path: Path) -> UsageError:
+        cause = (
+            "the write layer cannot take it"
+            if self.plan.guard == "layer"
+            else "this system gives no write layer"
+        )
+        folder = next(filter(os.path.isdir, (path, *path.parents)))
+        return UsageError(
+            f"{redact_source(str(path))}: the program's write there was refused, since {cause}. "
+            f"Have it write inside the project, or add `--allow-write {redact_source(str(folder))}`"
+        )
 
     def without_its_path(self, text: str) -> str:
         """The copy's path means nothing to a reader, and it can spell out the home directory."""

@@ -182,6 +182,13 @@ def test_a_refused_write_is_named_even_if_the_program_carries_on(outside, monkey
     assert (outside / "best").stat().st_mode == mode
 
 
+@pytest.mark.parametrize("line", ["echo 1 > {}/best; true", "cp kept {}/new; true"])
+def test_a_refusal_that_a_shell_goes_on_from_is_named(outside, monkeypatch, line):
+    use("landlock", monkeypatch)
+    with pytest.raises(UsageError, match=f"^{outside}/.* refused.*`--allow-write {outside}`"):
+        run(line.format(outside))
+
+
 def test_what_would_change_nothing_is_no_refusal(outside, monkeypatch):
     use("landlock", monkeypatch)
     script = f"""
