@@ -15,10 +15,10 @@ TO_HOST = Helper(
     "_to_host",
     '''\
 def {name}(values):
-    """`values` as a list, with its CUDA tensors downloaded together."""
+    """`values` as a list, with its small CUDA tensors downloaded together."""
     values, groups = list(values), {{}}
     for i, value in enumerate(values):
-        if {torch}.is_tensor(value) and value.is_cuda:
+        if {torch}.is_tensor(value) and value.is_cuda and value.numel() <= 2**16:
             groups.setdefault((value.device, value.dtype), []).append(i)
     for group in groups.values():
         flat = {torch}.cat([values[i].detach().flatten() for i in group]).cpu()
@@ -64,7 +64,7 @@ def {name}(value, total):
     is_on_gpu = {torch}.is_tensor(value) and value.is_cuda
     if is_on_gpu and (value.is_floating_point() or not isinstance(total, int)):
         device = total.device if {torch}.is_tensor(total) else value.device
-        return value.detach().reshape(()).to(device, {torch}.float64)
+        return value.detach().reshape(()).to(device, {torch}.float64, copy=True)
     return value.item()
 ''',
 )
@@ -76,7 +76,7 @@ def {name}(value, total):
     """`float(value)`. On CUDA it stays there, in float64."""
     if {torch}.is_tensor(value) and value.is_cuda:
         device = total.device if {torch}.is_tensor(total) else value.device
-        return value.detach().reshape(()).to(device, {torch}.float64)
+        return value.detach().reshape(()).to(device, {torch}.float64, copy=True)
     return float(value)
 ''',
 )
@@ -88,7 +88,7 @@ def {name}(count, total):
     """`int(count)`. On CUDA it stays there, on the device of `total`."""
     if {torch}.is_tensor(count) and count.is_cuda:
         device = total.device if {torch}.is_tensor(total) else count.device
-        return count.reshape(()).to(device, {torch}.long)
+        return count.reshape(()).to(device, {torch}.long, copy=True)
     return int(count)
 ''',
 )
@@ -110,12 +110,12 @@ def {name}(values, count, plus=0):
 ITEM_FOR = Helper(
     "_item_for",
     '''\
-def {name}(tensor, value):
-    """`value.item()` for arithmetic with `tensor`, unread if that is the same."""
+def {name}(tensor, value, read={torch}.Tensor.item):
+    """`read(value)` for arithmetic with `tensor`, unread if that is the same."""
     is_beside = {torch}.is_tensor(tensor) and tensor.device == value.device
     if is_beside and tensor.dtype in ({torch}.float32, {torch}.float64):
         return value.detach().reshape(()).to(tensor.dtype, copy=True)
-    return value.item()
+    return read(value)
 ''',
 )
 
@@ -132,12 +132,13 @@ def {name}(values, mask):
 MASKED_SUM = Helper(
     "_masked_sum",
     '''\
-def {name}(values, mask):
-    """`values[mask].sum()`, without waiting to learn how many are selected."""
-    if mask.dtype != {torch}.bool or mask.device != values.device:
-        return values[mask].sum()
+def {name}(values, mask, dim=None):
+    """`values[mask].sum(dim)`, without waiting to learn how many are selected."""
+    shape = values.shape[: mask.dim() if dim is None else 1]
+    if (mask.dtype, mask.device, mask.shape) != ({torch}.bool, values.device, shape):
+        return values[mask].sum(dim)
     mask = mask.reshape(mask.shape + (1,) * (values.dim() - mask.dim()))
-    return {torch}.where(mask, values, 0).sum()
+    return {torch}.where(mask, values, 0).sum(dim)
 ''',
 )
 
@@ -146,13 +147,30 @@ MASKED_MEAN = Helper(
     '''\
 def {name}(values, mask, dim=None):
     """`values[mask].mean(dim)`, without waiting to learn how many are selected."""
-    if mask.dtype != {torch}.bool or mask.device != values.device:
+    shape = values.shape[: mask.dim() if dim is None else 1]
+    if (mask.dtype, mask.device, mask.shape) != ({torch}.bool, values.device, shape):
         return values[mask].mean(dim)
     mask = mask.reshape(mask.shape + (1,) * (values.dim() - mask.dim()))
     mask = mask.expand_as(values)
     wide = {torch}.promote_types(values.dtype, {torch}.float32)  # a sum can overflow half
     total = {torch}.where(mask, values, 0).sum(dim, dtype=wide)
     return (total / mask.sum(dim)).to(values.dtype)
+''',
+)
+
+ROWS_FOR_LOSS = Helper(
+    "_rows_for_loss",
+    '''\
+def {name}(logits, labels, mask):
+    """`logits[mask], labels[mask]` for `cross_entropy`, which ignores the label -100."""
+    if (
+        (mask.dtype, labels.dtype) == ({torch}.bool, {torch}.long)
+        and mask.shape == labels.shape == logits.shape[:-1]
+        and mask.device == labels.device == logits.device
+    ):
+        logits = {torch}.where(mask[..., None], logits, 0)
+        return logits.flatten(0, -2), {torch}.where(mask, labels, -100).flatten()
+    return logits[mask], labels[mask]
 ''',
 )
 

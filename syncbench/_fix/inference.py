@@ -8,15 +8,18 @@ import libcst as cst
 from syncbench._fix.rewrite import Context
 from syncbench._fix.syntax import (
     Expression,
+    Node,
     arguments,
     code,
     is_pure,
     keywords,
     literal,
     method_call,
+    names_in,
     number,
     one_line,
     operand,
+    walk,
 )
 
 _ALLOCATORS = """
@@ -41,6 +44,7 @@ _TESTS = frozenset(_TEST_NAMES.split())
 _KEEP_THE_TYPE = ("clone", "contiguous", "cuda", "detach", "flatten", "reshape", "squeeze", "unsqueeze")
 _BITWISE = (cst.BitAnd, cst.BitOr, cst.BitXor)
 _INFINITIES = ("math.inf", "numpy.inf", "torch.inf")
+_TYPE_TESTS = ("builtins.isinstance", "torch.is_tensor")
 _LARGEST_HALF = 65504
 
 
@@ -54,6 +58,54 @@ def of_every_value(name: Expression, context: Context, test: Callable[[Expressio
         return all(test(value, context) for value in values)
     finally:
         context.followed.remove(name)
+
+
+def may_be_none(node: Expression, context: Context) -> bool:
+    """Whether the code provides for None in a variable or an attribute, though the run may have met none."""
+    source = context.source
+    if isinstance(node, cst.Name):
+        mentions: list[Expression] = list(source.mentions(node))
+    elif isinstance(node, cst.Attribute):
+        attributes = (each for each in walk(source.module) if isinstance(each, cst.Attribute))
+        mentions = [each for each in attributes if each.attr.value == node.attr.value]
+    else:
+        return False
+    for each in mentions:
+        parent, origin = source.parent(each), source.assigned(each)
+        beside: list[Node | None] = [origin and origin.value, getattr(parent, "default", None)]
+        beside += [test.comparator for test in getattr(parent, "comparisons", ())]
+        annotation = getattr(parent, "annotation", None)
+        if any(part and code(part) == "None" for part in beside) or (
+            annotation and {"None", "Optional"} & {name.value for name in names_in(annotation)}
+        ):
+            return True
+    return False
+
+
+def may_be_an_array(name: cst.Name, context: Context) -> bool:
+    """Whether the code provides for a NumPy array in a variable that held a tensor in the run."""
+    source = context.source
+    mentions = source.mentions(name)
+    calls = (source.parent(each) for each in map(source.parent, mentions) if isinstance(each, cst.Arg))
+    choices = [source.parent(call) for call in calls if source.called(call) in _TYPE_TESTS]
+    if any(choice in source.ancestors(name) for choice in choices):
+        return False
+    sure = source.origin(name)
+    if values := [origin.value for origin in ([sure] if sure else map(source.assigned, mentions)) if origin]:
+        arms = (arm for v in values for arm in ((v.body, v.orelse) if isinstance(v, cst.IfExp) else [v]))
+        return any(source.called(arm).startswith("numpy.") for arm in arms)
+    annotations = (getattr(source.parent(each), "annotation", None) for each in mentions)
+    is_declared = any("ndarray" in code(each.annotation).lower() for each in annotations if each)
+    return is_declared or any(getattr(choice, "orelse", None) for choice in choices)
+
+
+def is_sure_to_exist(node: Expression, context: Context) -> bool:
+    """Whether it is a variable, or an attribute of one, that can be used where no test guards it."""
+    if isinstance(node, cst.Attribute):
+        is_found = is_sure_to_exist(node.value, context)
+    else:
+        is_found = isinstance(node, cst.Name) and context.source.is_bound_at(node.value, context.statement)
+    return is_found and not may_be_none(node, context)
 
 
 def is_mask(node: Expression, context: Context) -> bool:

@@ -1,14 +1,17 @@
 """From the sites of a run to the edits that might remove them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+
+import libcst as cst
 
 from syncbench._errors import in_one_line
 from syncbench._fix import siblings, waits
 from syncbench._fix.changes import Replace
 from syncbench._fix.facts import Facts
 from syncbench._fix.files import Files, Target
+from syncbench._fix.inference import may_be_an_array
 from syncbench._fix.rewrite import Context, Declined, Edit, Rewrite
 from syncbench._fix.rewrites import REWRITES
 from syncbench._fix.syntax import Node, code, comments, own_nodes, walk
@@ -113,9 +116,26 @@ def _edit(rewrite: Rewrite, node: Node, context: Context) -> Edit | None:
         return None
     if any(map(_drops_a_comment, edit.changes)):
         raise Declined("the edit would drop a comment from inside the statement")
+    if any(_is_quoted(change.node, context) for change in edit.changes if isinstance(change, Replace)):
+        raise Declined('the edit would change the text that an `f"{name=}"` shows')
     is_read = any(site.kind in ("read", "download") for site in context.sites)
-    conditions = filter(None, [edit.condition, waits.reliance(edit, context, is_read=is_read)])
+    conditions = filter(
+        None, [edit.condition, waits.reliance(edit, context, is_read=is_read), *_never_arrays(node, context)]
+    )
     return replace(edit, changes=[*edit.changes, *context.definitions], condition=", and ".join(conditions))
+
+
+def _never_arrays(node: Node, context: Context) -> Iterable[str]:
+    """Indexing reads the same for NumPy, so code that serves both kinds shares those lines."""
+    indexed = (part.value for part in own_nodes(node) if isinstance(part, cst.Subscript))
+    tensors = (each for each in indexed if isinstance(each, cst.Name) and context.facts[each].are("tensor"))
+    names = sorted({each.value for each in tensors if may_be_an_array(each, context)})
+    return (f"`{name}` is never a NumPy array" for name in names)
+
+
+def _is_quoted(node: Node, context: Context) -> bool:
+    around = context.source.ancestors(node)
+    return any(isinstance(each, cst.FormattedStringExpression) and each.equal for each in around)
 
 
 def _drops_a_comment(change: object) -> bool:

@@ -29,13 +29,13 @@ def reliance(edit: Edit, context: Context, *, is_read: bool) -> str:
     put_off_to = [change.node for change in edit.changes if isinstance(change, Insert) and not change.before]
     region = next(iter(put_off_to or loops[-1:]), function or source.module)
     calls = [node for node in walk(function or source.module) if isinstance(node, cst.Call)]
-    if not is_read and any(source.called(call) in _STREAMS for call in calls):
-        return "no other stream uses the result before it has arrived"
     if edit.keeps_a_wait:
         return ""
+    if any(source.called(call) in _STREAMS for call in calls):
+        return "no other stream uses the result before it has arrived"
     for call in sorted(calls, key=source.start):
         line = source.line(call)
-        if is_read and _may_download_without_waiting(call, context):
+        if _may_download_without_waiting(call, context):
             return f"nothing reads the copy of line {line} on the strength of this wait"
         if source.start(call) < source.start(statement):
             continue

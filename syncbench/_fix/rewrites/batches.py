@@ -13,7 +13,7 @@ from syncbench._fix.changes import Change, Insert, Replace, replace
 from syncbench._fix.effects import is_always_evaluated, is_repeatable, rebinds, writes_no_tensor
 from syncbench._fix.rewrite import Context, Edit
 from syncbench._fix.rewrites.reads import Read, reads_in
-from syncbench._fix.syntax import Expression, Node, code, label, one_line, operand, walk
+from syncbench._fix.syntax import Expression, Node, code, label, operand, walk
 
 LEFT_ALONE = "the calls between the reads do not change these tensors"
 _PLAIN = (cst.Assign, cst.AnnAssign, cst.AugAssign, cst.Expr, cst.Return)
@@ -53,14 +53,14 @@ def _merged(node: Node, context: Context, *, is_strict: bool) -> Edit | None:
     for reads in (g for g in groups if any(source.statement_of(read.node) is node for read in g)):
         if max(Counter(context.facts[read.tensor].only("dtype") for read in reads).values()) < 2:
             continue
-        tensors = {one_line(read.tensor): read.tensor for read in reads}
-        names = {text: context.new_name(f"{label(tensor)}_cpu") for text, tensor in tensors.items()}
+        tensors = {read.copy: read.tensor for read in reads}
+        names = {copy: context.new_name(f"{label(tensor)}_cpu") for copy, tensor in tensors.items()}
         if len(names) == 1:
             download = f"{code(operand(reads[0].tensor))}.detach().cpu()"
         else:
             download = f"{context.helper(helpers.TO_HOST)}([{', '.join(map(code, tensors.values()))}])"
         first = source.statement_of(reads[0].node)
-        changes: list[Change] = [renamed(read.tensor, names[one_line(read.tensor)]) for read in reads]
+        changes: list[Change] = [renamed(read.tensor, names[read.copy]) for read in reads]
         changes.append(Insert(first, f"{', '.join(names.values())} = {download}", before=True))
         return Edit(
             "reads the values together",

@@ -7,6 +7,7 @@ import libcst as cst
 from syncbench._fix.changes import Now, Replace, expression, with_parentheses_of
 from syncbench._fix.effects import is_repeatable
 from syncbench._fix.facts import Facts
+from syncbench._fix.inference import is_mask, is_sure_to_exist
 from syncbench._fix.rewrite import Context, Declined, Edit
 from syncbench._fix.syntax import (
     Expression,
@@ -68,7 +69,8 @@ def with_where(node: Node, context: Context) -> Edit | None:
             chosen = expression(template, condition=condition, a=now(choice.body), b=now(choice.orelse))
             return with_parentheses_of(choice, chosen)
 
-        proviso = _proviso([node.body, node.orelse], is_sum, context)
+        total = parent.target if isinstance(parent, cst.AugAssign) else None
+        proviso = _proviso(node.test, [node.body, node.orelse], total, context)
         return Edit(_SUMMARY, [Replace(node, build)], proviso, changes_logging=True, moved=[node.test])
     if (
         not isinstance(node, cst.If)
@@ -82,26 +84,51 @@ def with_where(node: Node, context: Context) -> Edit | None:
     values = [arm.assignment.value for arm in arms]
     if not is_sum:
         _require_no_writes([arms[0].target, *values], context)
-    is_plain = is_sum and context.facts[arms[0].target].are("tensor") and not any(a.checks for a in arms)
-    return Edit(
-        _SUMMARY, [change], _proviso(values, is_plain, context), changes_logging=True, moved=[node.test]
-    )
+    is_plain = is_sum and not any(arm.checks for arm in arms)
+    proviso = _proviso(node.test, values, arms[0].target if is_plain else None, context)
+    return Edit(_SUMMARY, [change], proviso, changes_logging=True, moved=[node.test])
 
 
-def _proviso(values: list[Expression], is_sum: bool, context: Context) -> str:
-    """A sum of single values without gradients is safe, if nothing in them can raise."""
-    if not is_sum:
+def _proviso(test: Expression, values: list[Expression], total: Expression | None, context: Context) -> str:
+    """Adding single values without gradients to a tensor is safe, if nothing behind the test can raise."""
+    if not (total and context.facts[total].are("tensor") and is_sure_to_exist(total, context)):
         return (
             f"{_EITHER_VALUE}, both have one shape and dtype, and a copy will do for the one that is chosen"
         )
     for value in (each for each in values if number(each) is None):
         detached = method_call(value, ["detach"])
-        name = detached.receiver if detached else None
-        if not (isinstance(name, cst.Name) and context.source.is_bound_at(name.value, context.statement)):
+        if not (detached and is_sure_to_exist(detached.receiver, context)):
             return _EITHER_VALUE
         if not context.facts[value].are("tensor", ndim=0):
             return _EITHER_VALUE
-    return ""
+    return "" if _is_total(test, context) else "each test on the device gives a bool, and none guards another"
+
+
+def _is_total(test: Expression, context: Context, *, is_guarded: bool = False) -> bool:
+    """Whether its parts on the device are bools, and those that `and` or `or` could skip cannot raise."""
+    if isinstance(test, cst.BooleanOperation):
+        is_first_total = _is_total(test.left, context, is_guarded=is_guarded)
+        return is_first_total and _is_total(test.right, context, is_guarded=True)
+    if isinstance(test, cst.UnaryOperation) and isinstance(test.operator, cst.Not):
+        return _is_total(test.expression, context, is_guarded=is_guarded)
+    if not condition_on_device(test, context):
+        return True  # the host still tests it first
+    test = _without_item(test)
+    if not (context.source.called(test) in _MATH_TESTS or is_mask(test, context)):
+        return False
+    return not is_guarded or all(
+        is_sure_to_exist(part, context) if isinstance(part, cst.Name) else _cannot_raise(part)
+        for part in walk(test)
+        if isinstance(part, Expression)
+        and (not isinstance(part, cst.Name) or context.source.is_variable(part))
+    )
+
+
+def _cannot_raise(node: Expression) -> bool:
+    """Of one step in a test, given that its operands exist."""
+    if isinstance(node, cst.Call):
+        return method_call(node, ("all", "any", "isfinite", "isinf", "isnan", "item")) is not None
+    return isinstance(node, cst.Attribute | cst.BaseNumber | cst.Comparison | cst.UnaryOperation)
 
 
 def _require_no_writes(parts: list[Node], context: Context) -> None:

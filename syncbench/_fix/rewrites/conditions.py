@@ -6,11 +6,14 @@ import libcst as cst
 
 from syncbench._fix.changes import Change, Insert, Now, Replace, with_parentheses_of
 from syncbench._fix.effects import is_always_evaluated, is_repeatable
+from syncbench._fix.inference import is_sure_to_exist
 from syncbench._fix.rewrite import Context, Edit
 from syncbench._fix.rewrites.batches import renamed
 from syncbench._fix.syntax import Expression, Node, code, label, method_call, number, one_line, walk
 
 _TESTS = ("isnan", "isinf", "isfinite")
+_NOT_OF_VALUES = (cst.Is, cst.IsNot, cst.In, cst.NotIn)
+_FOR_ANY_VALUE = (cst.Is, cst.IsNot, cst.Equal, cst.NotEqual)
 _PLAIN_TYPES = ("bool", "int", "float", "str", "NoneType")
 
 
@@ -55,6 +58,8 @@ def _tested(leaf: Expression, context: Context) -> Expression | None:
     """The one tensor that a test looks at."""
     parts = [leaf]
     if isinstance(leaf, cst.Comparison):
+        if any(isinstance(each.operator, _NOT_OF_VALUES) for each in leaf.comparisons):
+            return None
         parts = [leaf.left, *(each.comparator for each in leaf.comparisons)]
     elif isinstance(leaf, cst.Call) and (method := method_call(leaf, _TESTS)):
         parts = [leaf.args[0].value if leaf.args else method.receiver]
@@ -115,21 +120,25 @@ def _is_truth(node: Node, context: Context) -> bool:
     return is_negated or getattr(parent, "test", None) is node
 
 
-def _is_flag(node: Expression, context: Context) -> bool:
+def _is_flag(node: Expression, context: Context, *, takes_none: bool = True) -> bool:
     """Whether the host knows it, and it cannot raise for want of the test that stood before it."""
     if isinstance(node, cst.UnaryOperation):
-        return _is_flag(node.expression, context)
+        return _is_flag(node.expression, context, takes_none=isinstance(node.operator, cst.Not))
     if isinstance(node, cst.BooleanOperation):
         return _is_flag(node.left, context) and _is_flag(node.right, context)
     if isinstance(node, cst.BinaryOperation):
         is_total = isinstance(node.operator, cst.Add | cst.Subtract | cst.Modulo) and number(node.right)
-        return bool(is_total) and _is_flag(node.left, context)
+        return bool(is_total) and _is_flag(node.left, context, takes_none=False)
     if isinstance(node, cst.Comparison):
-        return all(_is_flag(each, context) for each in (node.left, *(c.comparator for c in node.comparisons)))
+        sides = node.left, *(each.comparator for each in node.comparisons)
+        takes_none = all(isinstance(each.operator, _FOR_ANY_VALUE) for each in node.comparisons)
+        return all(_is_flag(each, context, takes_none=takes_none) for each in sides)
     if isinstance(node, cst.BaseNumber | cst.SimpleString) or code(node) in ("None", "True", "False"):
         return True
-    owner = node
-    while isinstance(owner, cst.Attribute):
-        owner = owner.value
-    is_bound = isinstance(owner, cst.Name) and context.source.is_bound_at(owner.value, context.statement)
-    return is_bound and context.facts[node].each("type") <= set(_PLAIN_TYPES)
+    if takes_none and isinstance(node, cst.Name):
+        exists = context.source.is_bound_at(node.value, context.statement)
+    else:
+        exists = is_sure_to_exist(
+            node.value if takes_none and isinstance(node, cst.Attribute) else node, context
+        )
+    return exists and context.facts[node].each("type") <= set(_PLAIN_TYPES)

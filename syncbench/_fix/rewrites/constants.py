@@ -30,6 +30,7 @@ from syncbench._fix.syntax import (
     literal,
     method_call,
     number,
+    walk,
 )
 
 # Not `linspace` or a fractional `arange`: a GPU rounds them otherwise, and `.long()` would magnify that.
@@ -37,6 +38,9 @@ _EXACT_FACTORIES = {f"torch.{name}" for name in ("arange", "empty", "eye", "full
 _EXACT_METHOD_NAMES = "bool flatten float half int long repeat reshape tril triu unsqueeze view"
 _EXACT_METHODS = _EXACT_METHOD_NAMES.split()
 """Not `expand`, whose rows only the copy would part, and not `double`, which MPS lacks."""
+_WIDE_DTYPES = {
+    f"torch.{name}" for name in ("double", "float", "float32", "float64", "int", "int32", "int64", "long")
+}
 _FROM_DATA = ("torch.tensor", "torch.as_tensor")
 _FILLED = "fills the number in on the device"
 _FITS_ANY_DTYPE = 127
@@ -102,6 +106,8 @@ def _hoisted(call: cst.Call, given: dict[str, Expression], context: Context) -> 
     source, loop = context.source, loop_around(call, context)
     if not (loop and literal(given["data"]) and "device" in given and "requires_grad" not in given):
         return None
+    if any(source.called(each) == "torch.cuda.set_device" for each in walk(loop)):
+        return None  # "cuda" then names another device in each pass
     for part in given.values():
         if not (literal(part) or source.full_name(part) or _is_fixed_in(part, loop, context)):
             return None
@@ -139,7 +145,7 @@ def is_exact_factory(factory: cst.Call, context: Context) -> bool:
     if name != "torch.arange":
         return True
     bounds = (argument.value for argument in factory.args if argument.value is not options.get("dtype"))
-    is_wide = context.facts[factory].each("dtype") <= {"int32", "int64", "float32", "float64"}
+    is_wide = "dtype" not in options or context.source.full_name(options["dtype"]) in _WIDE_DTYPES
     return is_wide and all(context.facts[bound].are("int") for bound in bounds)
 
 

@@ -4,7 +4,7 @@ import libcst as cst
 
 from syncbench._fix import helpers
 from syncbench._fix.changes import Change, Insert, Replace, replace, set_keyword
-from syncbench._fix.effects import is_repeatable, writes_no_tensor
+from syncbench._fix.effects import is_always_evaluated, is_repeatable, writes_no_tensor
 from syncbench._fix.inference import device_holder
 from syncbench._fix.rewrite import Context, Edit
 from syncbench._fix.rewrites.constants import is_exact_factory, loop_around
@@ -65,6 +65,8 @@ def _upload(index: Expression, tensor: str, changes: list[Change], context: Cont
     if (
         loop
         and isinstance(statement, cst.SimpleStatementLine)
+        and len(statement.body) == 1
+        and is_always_evaluated(index, statement, context.source)
         and context.source.is_bound_at(tensor, statement)
     ):
         name = context.new_name(f"{tensor}_index")

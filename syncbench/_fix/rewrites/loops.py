@@ -1,5 +1,7 @@
 """One read in each pass of a loop or a comprehension becomes one download before it."""
 
+import re
+
 import libcst as cst
 
 from syncbench._fix import helpers
@@ -28,6 +30,7 @@ Loop = cst.For | cst.CompFor
 _SUMMARY = "reads the values of all passes together"
 _EXHAUSTING = {f"builtins.{name}" for name in ("dict", "list", "max", "min", "sorted", "sum", "tuple")}
 _OF_A_MODULE = ("buffers", "named_buffers", "named_parameters", "parameters")
+_SEQUENCES = re.compile(r"([\w.]+\.)?(list|tuple|sequence)\b", re.IGNORECASE)
 _LEAVING = (cst.Break, cst.Continue, cst.Raise, cst.Return, cst.Assert, cst.Try)
 
 
@@ -62,13 +65,19 @@ def read_ahead(node: Node, context: Context) -> Edit | None:
     passes = [each for part in body for each in walk(part)]
     if rebinds(passes, [loop.iter], source):
         return None
-    is_safe = writes_no_tensor(passes, context) or (not moved and is_new(loop.iter, context))
+    is_own = context.facts[loop.iter].are("tensor") and is_new(loop.iter, context)
+    is_safe = writes_no_tensor(passes, context) or (is_own and not moved)
     if not is_safe and not writes_no_tensor((n for n in passes if not is_opaque(n, context)), context):
         return None
+    conditions = [LEFT_ALONE] * (not is_safe) + [
+        f"`{name.value}` is never an iterator or a loader, which makes its items as it goes"
+        for name in _iterated(loop.iter, context)
+        if _may_be_lazy(name, context)
+    ]
     return Edit(
         _SUMMARY,
         changes,
-        "" if is_safe else LEFT_ALONE,
+        ", and ".join(conditions),
         subject=loop,
         defers=True,
         keeps_a_wait=True,
@@ -97,14 +106,32 @@ def _is_collection(node: Expression, context: Context) -> bool:
     return is_of_a_module or context.facts[node].are("list", "tuple", "range", "tensor", "dict")
 
 
+def _iterated(node: Expression, context: Context) -> list[cst.Name]:
+    if isinstance(node, cst.Call) and context.source.called(node) in ("builtins.zip", "builtins.enumerate"):
+        return [name for each in node.args if not each.keyword for name in _iterated(each.value, context)]
+    return [node] if isinstance(node, cst.Name) else []
+
+
+def _may_be_lazy(name: cst.Name, context: Context) -> bool:
+    """Whether it is a parameter that held a list, where the function would take any iterable."""
+    source = context.source
+    uses = [source.parent(each) for each in source.mentions(name)]
+    parameter = next((each for each in uses if isinstance(each, cst.Param)), None)
+    if not parameter or parameter.star or not context.facts[name].are("list", "tuple"):
+        return False
+    is_declared = parameter.annotation and _SEQUENCES.match(code(parameter.annotation.annotation))
+    return not (is_declared or source.origin(name))
+
+
 def _items_on_host(
     loop: Loop, body: list[Node], reads: list[Read], context: Context
 ) -> tuple[list[Change], list[Expression]] | None:
     """Where the loop does nothing with its items but to read them, it can go over copies on the host."""
     changes: list[Change] = []
-    read = {each.tensor.value for each in reads if isinstance(each.tensor, cst.Name)}
     for target, items, template in _sources(loop.target, loop.iter, context):
-        if target.value in read and _is_only_read(target, body, reads, context):
+        own = [each for each in reads if code(each.tensor) == target.value]
+        are_arrays_apart = len(own) == 1 or all(each.form != "numpy" for each in own)
+        if own and are_arrays_apart and _is_only_read(target, body, reads, context):
             if context.facts[items].are("tensor"):
                 changes.append(replace(items, "{items}.detach().cpu()", items=items))
             else:
@@ -208,9 +235,9 @@ def _computed_first(
 
     if not (chosen := list(filter(can_be_first, reads))):
         return None
-    tensors = {one_line(read.tensor): read.tensor for read in chosen}
-    names = {text: context.new_name(f"{label(tensor)}_cpu") for text, tensor in tensors.items()}
-    changes: list[Change] = [renamed(read.tensor, names[one_line(read.tensor)]) for read in chosen]
+    tensors = {read.copy: read.tensor for read in chosen}
+    names = {copy: context.new_name(f"{label(tensor)}_cpu") for copy, tensor in tensors.items()}
+    changes: list[Change] = [renamed(read.tensor, names[read.copy]) for read in chosen]
     helper, target, items = context.helper(helpers.TO_HOST), one_line(loop.target), code(loop.iter)
     bare = target[1:-1] if isinstance(loop.target, cst.Tuple) and len(loop.target.elements) > 1 else target
     elsewhere = {

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import libcst as cst
 
 from syncbench._fix import helpers
-from syncbench._fix.changes import Change, replace, set_keyword
+from syncbench._fix.changes import Change, Now, Replace, expression, replace, set_keyword
+from syncbench._fix.effects import is_always_evaluated
 from syncbench._fix.facts import NUMBERS
 from syncbench._fix.inference import has_the_shape_of, is_mask
 from syncbench._fix.rewrite import Context, Edit
@@ -16,7 +17,6 @@ from syncbench._fix.syntax import (
     Expression,
     Node,
     arguments,
-    code,
     indices,
     is_pure,
     method_call,
@@ -88,9 +88,11 @@ class _Term:
 
     @property
     def condition(self) -> str:
-        """The helpers can take positions for a mask, but a guard cannot."""
+        """The helpers can take positions for a mask, but a guard cannot, nor can tensors of two lengths."""
         context, first = self.context, self.selections[0]
-        if any(each.needs_guard for each in self.selections) and not is_mask(first.mask, context):
+        are_several = len({one_line(each.values) for each in self.selections}) > 1
+        needs_bools = are_several or any(each.needs_guard for each in self.selections)
+        if needs_bools and not is_mask(first.mask, context):
             return f"`{one_line(first.mask)}` is always a mask of bools, and never holds positions"
         return ""
 
@@ -146,7 +148,8 @@ def _only_use(assignment: cst.Assign, source: Source) -> cst.Name | None:
     lines = [source.statement_of(each) for each in mentions]
     is_next = (lines[0], lines[1]) in itertools.pairwise(source.parent(lines[0]).children)
     are_simple = all(isinstance(line, cst.SimpleStatementLine) and len(line.body) == 1 for line in lines)
-    return mentions[1] if mentions[0] is target and is_next and are_simple else None
+    is_sure = is_next and are_simple and is_always_evaluated(mentions[1], lines[1], source)
+    return mentions[1] if mentions[0] is target and is_sure else None
 
 
 def _reduction(call: cst.Call, term: _Term) -> Edit | None:
@@ -161,20 +164,14 @@ def _reduction(call: cst.Call, term: _Term) -> Edit | None:
         return None
     over_rows = "dim" in given
     first = term.selections[0]
-    if over_rows and ((name == "sum" and not is_mask(first.mask, context)) or number(given["dim"]) != 0):
-        return None
-    if over_rows and context.facts[first.mask].only("ndim") != 1:
+    if over_rows and (number(given["dim"]) != 0 or context.facts[first.mask].only("ndim") != 1):
         return None
     is_lined_up = all(has_the_shape_of(each.mask, each.values, context) for each in term.selections)
-    if name == "mean":
-        template = context.helper(helpers.MASKED_MEAN) + f"({{term}}, {{mask}}{', dim=0' * over_rows})"
-    elif over_rows:
-        mask = f"{context.helper(helpers.MASK_FOR)}({code(first.values)}, {{mask}})"
-        template = f"{context.torch}.where({mask}, {{term}}, 0).sum(0)"
-    elif is_lined_up and is_mask(first.mask, context):
+    if name == "sum" and not over_rows and is_lined_up and is_mask(first.mask, context):
         template = f"{context.torch}.where({{mask}}, {{term}}, 0).sum()"
     else:
-        template = context.helper(helpers.MASKED_SUM) + "({term}, {mask})"
+        helper = context.helper(helpers.MASKED_SUM if name == "sum" else helpers.MASKED_MEAN)
+        template = f"{helper}({{term}}, {{mask}}{', dim=0' * over_rows})"
     change = replace(call, template, term=given["input"], mask=first.mask)
     return Edit(_SUMMARY.format(name), [*term.unselected(), change], term.condition)
 
@@ -187,7 +184,7 @@ def _loss(call: cst.Call, term: _Term) -> Edit | None:
     if not all(term.read(each, needs_guard=True) for each in given.values()):
         return None
     if name == _CROSS_ENTROPY:
-        return _cross_entropy(term, given["input"], given["target"])
+        return _cross_entropy(call, term, given["input"], given["target"])
     if not term.has_one_mask():
         return None
     template = context.helper(helpers.MASKED_MEAN) + "({term}, {mask})"
@@ -196,9 +193,9 @@ def _loss(call: cst.Call, term: _Term) -> Edit | None:
     return Edit(_SUMMARY.format("mean"), changes, term.condition)
 
 
-def _cross_entropy(term: _Term, input: Expression, target: Expression) -> Edit | None:
+def _cross_entropy(call: cst.Call, term: _Term, input: Expression, target: Expression) -> Edit | None:
     """It has a way of its own to leave rows out: the label -100."""
-    facts, torch = term.context.facts, term.context.torch
+    facts = term.context.facts
     if [each.node for each in term.selections] != [input, target]:
         return None
     logits, labels = term.selections
@@ -208,12 +205,14 @@ def _cross_entropy(term: _Term, input: Expression, target: Expression) -> Edit |
     )
     if not (is_one_mask and has_classes_last):
         return None
-    templates = (
-        "{}.where({{mask}}[..., None], {{values}}, 0).flatten(0, -2)",
-        "{}.where({{mask}}, {{values}}, -100).flatten()",
-    )
-    changes = [
-        replace(each.node, template.format(torch), mask=each.mask, values=each.values)
-        for each, template in zip(term.selections, templates, strict=True)
-    ]
-    return Edit("has the loss ignore the rows that the mask leaves out", changes, term.condition)
+    template = term.context.helper(helpers.ROWS_FOR_LOSS) + "({logits}, {labels}, {mask})"
+
+    def build(now: Now) -> Node:
+        rows = expression(
+            template, logits=now(logits.values), labels=now(labels.values), mask=now(logits.mask)
+        )
+        old: cst.Call = now(call)
+        return old.with_changes(args=[cst.Arg(rows, star="*")])
+
+    summary = "has the loss ignore the rows that the mask leaves out"
+    return Edit(summary, [Replace(call, build)], moved=[input, target])

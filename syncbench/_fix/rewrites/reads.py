@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from syncbench._fix.rewrite import Context
-from syncbench._fix.syntax import Expression, Node, literal, method_call
+from syncbench._fix.syntax import Expression, Node, literal, method_call, one_line
 
 _CONVERSIONS = ("builtins.float", "builtins.int", "builtins.bool")
 
@@ -19,6 +19,11 @@ class Read:
     tensor: Expression
     form: str
     """The name of the outermost method or function, or "format" or "truth" where syntax asks for it."""
+
+    @property
+    def copy(self) -> object:
+        """The same for reads that can share one download. An array needs memory of its own."""
+        return self.node if self.form == "numpy" else one_line(self.tensor)
 
     @classmethod
     def at(cls, node: Node, context: Context) -> "Read | None":

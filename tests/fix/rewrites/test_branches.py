@@ -94,7 +94,7 @@ def test_the_trainers_filter_keeps_its_check_its_comment_and_its_layout():
         ("if loss.isnan():\n    total -= loss\nelse:\n    total += loss", "what the program does next"),
         ("if loss.isnan():\n    total += torch.rand_like(loss)\nelse:\n    total += loss", "computes both"),
         ("if loss.isnan():\n    total += missing\nelse:\n    total += loss", "computes both"),
-        ("if loss.isnan():\n    step += 1", "kept in Python"),
+        ("if loss.isnan():\n    step += 1\nloss.abs_()", "kept in Python"),
         ("if loss.isnan():\n    loss = loss.half()", "differ in dtype"),
         ("if loss.isfinite():\n    total += losses.max()", "empty tensor"),
         ("bucket = total if loss > 0 else loss\nbucket += 1", "in place"),
