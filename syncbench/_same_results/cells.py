@@ -51,7 +51,7 @@ def cells_of(name: str, content: bytes, *, as_text: bool = False) -> Cells:
         text = content.decode("latin-1")
     lines = io.StringIO(text, newline=None).read().removesuffix("\n").split("\n")
     if not as_text:
-        if PurePath(name).suffix.lower() in _TABLE_SUFFIXES and (table := _table(text)):
+        if PurePath(name.removesuffix(".gz")).suffix.lower() in _TABLE_SUFFIXES and (table := _table(text)):
             return Cells("CSV", table, has_rows=True)
         for has_rows, documents in ((False, [text]), (True, list(filter(str.strip, lines)))):
             try:

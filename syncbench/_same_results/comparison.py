@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 import msgspec
 import numpy as np
@@ -156,25 +157,26 @@ class Comparison:
         return bool(old.cells.values or new.cells.values or old.name != new.name)
 
     def _of_files(self, names: Sequence[str], *, must_not_change: bool) -> Iterator[Check]:
-        judge = self._file_judge(must_not_change=must_not_change)
         for name in names:
+            is_shared = PurePath(name).name in self._before.shared_files
+            judge = self._file_judge(must_not_change=must_not_change, is_shared=is_shared)
             yield judge.check(
                 name, self._old.get(name), self._new.get(name), functools.partial(self._again, name)
             )
 
     def _of_stream(self, name: str) -> Check:
         before, after = self._before.printed[name], self._after.printed[name]
-        judge = self._file_judge(must_not_change=False)
+        judge = self._file_judge(must_not_change=False, is_shared=True)
         return judge.check(
             name, before, after, lambda: second.printed[name] if (second := self._second()) else None
         )
 
-    def _file_judge(self, *, must_not_change: bool) -> FileJudge:
+    def _file_judge(self, *, must_not_change: bool, is_shared: bool) -> FileJudge:
         return FileJudge(
             must_not_change=must_not_change,
             tolerance=self._rounding.of_numbers,
             remedy=self._remedy,
-            is_interleaved=self._before.is_parallel,
+            is_interleaved=is_shared and self._before.is_parallel,
             pids=lambda: self._before.pids | (self._second() or self._before).pids,
         )
 

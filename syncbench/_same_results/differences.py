@@ -9,7 +9,15 @@ from typing import Any
 
 from syncbench._same_results.cells import Cells, Place, column_of
 from syncbench._same_results.noise import follows_the_clock
-from syncbench._same_results.words import last_place, quantity_in, stretches, template_of, words_of
+from syncbench._same_results.words import (
+    keeps_its_measures,
+    last_place,
+    quantity_in,
+    stretches,
+    stretches_of_lines,
+    template_of,
+    words_of,
+)
 
 ABSENT = object()
 _LAYOUT = -1.0
@@ -81,7 +89,7 @@ def _lined_up(old: Cells, new: Cells) -> dict[Place, Any]:
     if len(lines) == len(old.values):
         return new.values
     placed: dict[Place, Any] = {}
-    for olds, news in stretches(*(list(map(template_of, side.values.values())) for side in (old, new))):
+    for olds, news in stretches_of_lines(list(old.values.values()), lines):
         for offset, index in enumerate(news):
             placed[(olds[offset],) if offset < len(olds) else (olds.stop, offset)] = lines[index]
     return placed
@@ -131,10 +139,13 @@ class Repetition:
             if twin.size is None:
                 return False
             apart = None if difference is twin else difference.size
+            step = 1.0 if type(numbers[0]) is int else last_place(str(twin.old)) * (twin.word is not None)
             return self._has_other_unit(twin) or follows_the_clock(
-                abs(numbers[0]), abs(numbers[1]), twin.size, apart
+                abs(numbers[0]), abs(numbers[1]), twin.size, apart, step
             )
         if twin.word is None or not isinstance(twin.new, str):
+            return False
+        if not keeps_its_measures(str(twin.old), twin.new, str(difference.new)):
             return False
         if twin.old is ABSENT or (quantity := quantity_in(twin.old)) is None:
             return bool(re.search(r"[\d/]", twin.new if twin.old is ABSENT else twin.old + twin.new))

@@ -11,6 +11,7 @@ from syncbench._same_results.differences import ABSENT, Difference, Repetition, 
 from syncbench._same_results.noise import spread_factor
 from syncbench._same_results.rounding import FLOAT32_ROUNDING
 from syncbench._same_results.trial import File
+from syncbench._same_results.words import keeps_its_measures
 from syncbench._secrets import redact_text
 from syncbench._text.units import clipped, counted, listed
 
@@ -26,7 +27,7 @@ class FileJudge:
     tolerance: float = FLOAT32_ROUNDING
     remedy: str = "seed the program to compare this"
     is_interleaved: bool = False
-    """Several processes ran, so the order of lines is chance."""
+    """Several processes wrote to it, so the order of lines is chance."""
     pids: Callable[[], Collection[int]] = tuple
     """Of "before" and of its second run."""
 
@@ -53,9 +54,10 @@ class FileJudge:
         if before is None or after is None:
             who = f"only {'after' if before is None else 'before'} wrote"
             return "changed", f"{who} {name}", f"{who} this file"
-        if before.name != after.name and (second := again()) and second.name == before.name:
+        if before.name != after.name and (second := again()):
             renamed = f"became {after.name}"
-            return "changed", f"{name} {renamed}", f"it {renamed}; two runs of before agree on the name"
+            if second.name == before.name or not keeps_its_measures(before.name, second.name, after.name):
+                return "changed", f"{name} {renamed}", f"it {renamed}; two runs of before agree in that"
         if before.digest and before.digest == after.digest and before.content is None:
             return "same", "", "the bytes are equal"
         if sides := self._alike(name, before, after):

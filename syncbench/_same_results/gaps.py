@@ -1,10 +1,11 @@
 """Pairing the tensors of two runs, and measuring how far each pair is apart."""
 
 import functools
+import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -90,14 +91,18 @@ class Gap:
         if self.old.not_finite != self.new.not_finite:
             before, after = sum(self.old.not_finite), sum(self.new.not_finite)
             return f"went from {before:,} to {after:,} NaN or infinite values"
+        if self.old.not_finite_at != self.new.not_finite_at:
+            return "has its NaN or infinite values in other places"
         if not (self.is_equal or self.epsilon) and self.old.dtype == self.new.dtype and not self.distance:
             return "differs"  # in integers too large for a double to tell apart
         return None
 
     @property
     def epsilon(self) -> float:
-        """0 if the type does not round."""
-        return max(EPSILON.get(side.dtype, 0.0) for side in (self.old, self.new))
+        """0 if the type does not round. A sum may move from Python to the device, but bits that a change
+        gives up beyond that are a change."""
+        old, new = (EPSILON.get(side.dtype, 0.0) for side in (self.old, self.new))
+        return max(old, min(new, EPSILON["float32"]))
 
     @property
     def elements(self) -> int:
@@ -117,7 +122,19 @@ class Gap:
         old, new = numbers(self.old.sketch), numbers(self.new.sketch)
         if len(old) != len(new) or not old.any():
             return 0.0  # the distance tells
-        return float(np.max(abs(new - old) / (abs(old) + np.median(abs(old[old != 0])))))
+        # Counts and time stamps stand beside the measures in a log, and say nothing of their scale.
+        measures = old[(old % 1 != 0) & (abs(old) < 1 / EPSILON["float32"])]
+        typical = np.median(abs(measures if measures.size else old[old != 0]))
+        return float(np.max(abs(new - old) / (abs(old) + typical)))
+
+    def without(self, elements: NDArray[np.bool_]) -> "Gap":
+        """With those numbers of its sketches set to 0."""
+
+        def rest(side: Summary) -> Summary:
+            sketch = np.where(elements, 0.0, numbers(side.sketch)).tobytes()
+            return replace(side, sketch=sketch, digest=hashlib.sha256(sketch).hexdigest())
+
+        return replace(self, old=rest(self.old), new=rest(self.new))
 
     @functools.cached_property
     def moved(self) -> float:

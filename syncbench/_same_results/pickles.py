@@ -1,5 +1,6 @@
 """Reading a pickle without loading any class or function that it names."""
 
+import datetime
 import hashlib
 import pickle
 from collections.abc import Iterator
@@ -86,7 +87,7 @@ def leaves(value: Any, place: Place = (), above: set[int] | None = None) -> Iter
 
 
 def rebuilt(value: Any) -> Any:
-    """What NumPy, sets and tensors with attributes turn into. None of their code is needed for that."""
+    """What NumPy, sets, times and tensors with attributes turn into. None of their own code is needed."""
     match kind_of(value):
         case "encode":  # how protocol 2 spells bytes
             return value.arguments[0].encode("latin-1")
@@ -109,6 +110,10 @@ def rebuilt(value: Any) -> Any:
             return {None: rebuild(*arguments), "attributes": attributes}
         case "_rebuild_parameter" | "_rebuild_parameter_with_state":
             return {None: value.arguments[0], "attributes": value.arguments[3:]}
+        case "datetime" | "date" if value.arguments:  # as text and numbers, a clock can be told in them
+            return str(getattr(datetime, kind_of(value))(rebuilt(value.arguments[0])))
+        case "timedelta" if value.arguments:
+            return datetime.timedelta(*value.arguments).total_seconds()
         case "set" | "frozenset" if value.arguments:
             return sorted(value.arguments[0], key=repr)
     return sorted(value, key=repr) if isinstance(value, set | frozenset) else value

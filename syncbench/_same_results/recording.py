@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -48,12 +49,22 @@ class Recording:
         trial.live = read_kept(self.folder)
         trial.is_parallel = len(list(self.folder.glob("*.jsonl"))) > 1
         trial.pids = {int(path.stem) for path in self.folder.glob("*.pid")}
+        computing = (path.with_suffix(".pid") for path in self.folder.glob("*.jsonl"))
+        writers = Counter(name for path in computing for name in set(_paths_in(path)))
+        trial.shared_files = {Path(name).name for name, count in writers.items() if count > 1}
         for name in _STREAMS.values():
             trial.printed[name] = File.of_text(name, left_on_screen((self.folder / name).read_bytes()))
         trial.files = read_files(
             written, {name for names in trial.required.values() for name in names}, max_bytes
         )
+        links = _paths_in(self.folder / "links")
+        for name, target in dict(zip(links[::2], links[1::2], strict=False)).items():
+            trial.files.setdefault(name, File.of_text(name, b"a link to " + os.fsencode(target)))
         trace_snapshots([kept for file in trial.files.values() for kept in file.tensors], trial.live)
+
+
+def _paths_in(notes: Path) -> list[str]:
+    return os.fsdecode(notes.read_bytes()).split("\0")[:-1] if notes.exists() else []
 
 
 @contextmanager

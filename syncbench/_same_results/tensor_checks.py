@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
-from syncbench._capture.tensors.summaries import EPSILON, TensorRecord
+from syncbench._capture.tensors.summaries import EPSILON, TensorRecord, is_kept_whole
 from syncbench._record.result import Check, Outcome
-from syncbench._same_results.gaps import Gap, Pairing, has_moved, length, numbers, paired, share
+from syncbench._same_results.gaps import Gap, Pairing, has_moved, numbers, paired, share
 from syncbench._same_results.noise import follows_the_clock, spread_factor
 from syncbench._same_results.rounding import Rounding, drift_of
 from syncbench._secrets import redact_text
@@ -42,11 +44,28 @@ class TensorCheck:
             return self._difference(beyond, lost, "no second run tells whether it repeats")
         spread = paired(self.before, second)
         twins = {id(gap.before): gap for gap in spread.gaps}
-        if times := [gap for gap in beyond if _holds_times(gap, twins.get(id(gap.before)))]:
-            rest = replace(self.pairing, gaps=[gap for gap in self.pairing.gaps if gap not in times])
-            check = replace(self, pairing=rest).verdict(again, remedy)
-            left_out = f"Left out, since they follow the clock: {_names([gap.before for gap in times])}"
-            return msgspec.structs.replace(check, detail=f"{check.detail}. {left_out}")
+        times = {
+            id(gap.before): elements
+            for gap in beyond
+            if (elements := _times_in(gap, twins.get(id(gap.before)))) is not None
+        }
+        if not times:
+            return self._against(spread, beyond, lost, remedy)
+        timed = [gap for gap in beyond if id(gap.before) in times]
+        rest = replace(self, pairing=_without(self.pairing, times))
+        check = rest._against(
+            _without(spread, times), self.rounding.unexplained(rest.pairing.gaps), lost, remedy
+        )
+        mixed = [gap.before for gap in timed if not is_kept_whole(gap.old.shape)]
+        if mixed and check.outcome not in ("changed", "differ"):  # each of its sums may hold a time
+            reason = f"{_name(mixed[0])} holds times, and is too large to tell them from the rest"
+            return self._not_checked(reason, reason)
+        left_out = f"Left out, since they follow the clock: elements of {_names([g.before for g in timed])}"
+        return msgspec.structs.replace(check, detail=f"{check.detail}. {left_out}")
+
+    def _against(self, spread: Pairing, beyond: list[Gap], lost: list[TensorRecord], remedy: str) -> Check:
+        if not (beyond or lost):
+            return self._agreement()
         unsteady = {id(kept) for kept in spread.lost}
         outliers = list(_beyond_spread(beyond, spread.gaps))
         missed = [kept for kept in lost if id(kept) not in unsteady]
@@ -106,6 +125,8 @@ class TensorCheck:
         differing = [gap for gap in gaps if not gap.is_equal]
         if extra := [kept for kept in self.pairing.added if self._is_extra(kept)]:
             return self._check("differ", "the rest agrees", f"only after has {_name(extra[0])}")
+        if recast := next(filter(None, map(_recast, gaps)), None):
+            return self._check("differ", "the values agree", recast)
         if differing and rounding.is_past_telling:
             detail = (
                 f"the difference began as rounding, and grew to {rounding.drift:.1e} of how far training "
@@ -156,10 +177,38 @@ def _collection_of(kept: TensorRecord) -> str:
     return kept.name.rpartition("[")[0] if kept.name.endswith("]") else ""
 
 
-def _holds_times(gap: Gap, twin: Gap | None) -> bool:
+def _recast(gap: Gap) -> str | None:
+    """What breaks the reader of a file, though the values stay: another key, or floats for indices."""
+    before, after = gap.before, gap.after
+    if before.role != "saved":
+        return None
+    if before.name.removeprefix(before.group) != after.name.removeprefix(after.group):
+        return f"{_name(before)} became {_name(after)}"
+    if gap.elements > 1 and (gap.old.dtype in EPSILON) != (gap.new.dtype in EPSILON):
+        return f"{_name(before)} went from {gap.old.dtype} to {gap.new.dtype}"
+    return None
+
+
+def _times_in(gap: Gap, twin: Gap | None) -> NDArray[np.bool_] | None:
+    """The numbers of its sketch that follow the clock, so that a column of times excuses only itself."""
     if twin is None or twin.mismatch or gap.mismatch or gap.before.role in ("trained", "returned"):
-        return False
-    return follows_the_clock(twin.size, length(numbers(twin.new.sketch)), twin.distance, gap.distance)
+        return None
+    first, skewed, changed = (numbers(side.sketch) for side in (gap.old, twin.new, gap.new))
+    step = 0.0 if gap.epsilon else 1.0
+    times = np.array(
+        [
+            follows_the_clock(abs(old), abs(again), abs(again - old), abs(new - old), step)
+            for old, again, new in zip(first.tolist(), skewed.tolist(), changed.tolist(), strict=True)
+        ],
+        bool,
+    )
+    # Of many numbers that merely vary, a few are of another magnitude by chance.
+    return times if 2 * times.sum() > (first != skewed).sum() else None
+
+
+def _without(pairing: Pairing, times: dict[int, NDArray[np.bool_]]) -> Pairing:
+    gaps = [gap.without(times[id(gap.before)]) if id(gap.before) in times else gap for gap in pairing.gaps]
+    return replace(pairing, gaps=gaps)
 
 
 def _has_evolved(kept: TensorRecord) -> bool:

@@ -53,6 +53,8 @@ class Trial:
     pids: set[int] = field(default_factory=set)
     is_parallel: bool = False
     """Several of its processes computed."""
+    shared_files: set[str] = field(default_factory=set)
+    """The last part of the name of each file that several processes opened for writing."""
     opened: set[str] = field(default_factory=set)
     """The repository's files that it opened."""
     foreign_modules: set[str] = field(default_factory=set)

@@ -10,6 +10,7 @@ _RULE = re.compile(r"([^\w\s])\1{2,}")
 _QUANTITY = re.compile(
     r"([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,4})?|nan$|inf$|infinity$))([^\d]*)", re.IGNORECASE
 )
+_DECIMAL = re.compile(r"(?<![\d.])\d+\.\d+")
 _LONGEST_NUMBER = 60
 _MOST_SEARCHED = 4_000_000
 """Pairs of items. The search for the best alignment is quadratic."""
@@ -38,6 +39,12 @@ def last_place(word: str) -> float:
     return 10.0 ** (int(match[2] or 0) - len(match[1])) if match else 0.0
 
 
+def keeps_its_measures(before: str, again: str, after: str) -> bool:
+    """For a name that is new in every run. Its time must not excuse the `0.95` in `0510_acc0.95`."""
+    old, repeated, new = (set(_DECIMAL.findall(text)) for text in (before, again, after))
+    return old & repeated <= new
+
+
 def template_of(line: str) -> str:
     """What the lines of one `print` have in common."""
     return " ".join("#" if re.search(r"\d", word) else word for word in words_of(line))
@@ -52,6 +59,18 @@ def stretches(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[range, r
     else:
         for _, *ends in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
             yield range(*ends[:2]), range(*ends[2:])
+
+
+def stretches_of_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[range, range]]:
+    """By their steps first, since a program that logs by the clock logs others when that runs fast."""
+
+    def with_steps(lines: Sequence[str]) -> list[str]:
+        return [" ".join([template_of(line), *filter(str.isdigit, words_of(line))]) for line in lines]
+
+    for olds, news in stretches(with_steps(old), with_steps(new)):
+        templates = [template_of(old[i]) for i in olds], [template_of(new[i]) for i in news]
+        for some, others in stretches(*templates):
+            yield olds[some.start : some.stop], news[others.start : others.stop]
 
 
 def in_any_order(lines: Sequence[str]) -> list[int]:

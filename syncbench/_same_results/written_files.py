@@ -1,8 +1,11 @@
 """Reading the files that a run wrote into what can be compared: tensors, plain values, text, or a hash."""
 
 import codecs
+import gzip
 import hashlib
 import math
+import shutil
+import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -20,6 +23,8 @@ from syncbench._same_results.trial import File
 
 _LARGEST_TEXT = 200_000_000
 """Of a file that `--same` names. All others together get as much, and past that only a hash."""
+_GZIP = b"\x1f\x8b"
+"""Its header holds the time, so its bytes never repeat."""
 _MOST_VALUES = 1_000_000
 _MOST_TENSORS = 20_000
 """Files past this get only a hash."""
@@ -50,6 +55,11 @@ def _read(name: str, path: Path, most_text: int, wants_tensors: bool) -> File:
     with path.open("rb") as stream:
         head = stream.read(8192)
         try:
+            if head.startswith(_GZIP) and path.stat().st_size <= most_text:
+                with gzip.open(path) as packed, tempfile.NamedTemporaryFile() as unpacked:
+                    shutil.copyfileobj(packed, unpacked)
+                    unpacked.flush()
+                    return _read(name, Path(unpacked.name), most_text, wants_tensors)
             if wants_tensors and (leaves := tensor_files.contents(path, head)) is not None:
                 return _of_leaves(name, leaves)
         except Exception:  # a damaged pickle can raise anything. Its bytes are still compared.
@@ -101,4 +111,5 @@ def _in_any_order(summaries: list[Summary]) -> Summary:
     nans, above, below = (sum(summary.not_finite[kind] for summary in summaries) for kind in range(3))
     dtype = max((summary.dtype for summary in summaries), key=lambda name: (EPSILON.get(name, 0), name))
     elements = sum(math.prod(summary.shape) for summary in summaries)
-    return Summary(dtype, (elements,), digest, sums.tobytes(), (nans, above, below))
+    at = sum(summary.not_finite_at for summary in summaries)
+    return Summary(dtype, (elements,), digest, sums.tobytes(), (nans, above, below), at)

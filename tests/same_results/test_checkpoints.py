@@ -1,6 +1,8 @@
 """Tensor files, which are read with no torch."""
 
 import argparse
+import datetime
+import gzip
 import os
 import pickle
 import struct
@@ -15,9 +17,9 @@ from syncbench._capture.tensors.reading import summary_of
 from syncbench._record.result import Run
 from syncbench._render.view.checks import clause
 from syncbench._same_results.gaps import numbers
-from syncbench._same_results.judge import overall
+from syncbench._same_results.judge import Judge, overall
 from syncbench._same_results.written_files import read_files
-from tests.compare.trials import verdicts
+from tests.compare.trials import trial, verdicts
 
 
 def tensors():
@@ -230,3 +232,82 @@ def test_a_program_that_trains_nothing_is_checked_by_its_saved_outputs():
 
     assert overall(list(verdicts(predict).values())) == "same"
     assert overall(list(verdicts(predict, scale=1.01).values())) == "changed"
+
+
+LOSSES = [0.9, 0.7, 0.6]
+TABLES = {
+    "durations": (lambda took, x: [[took * n, loss * x] for n, loss in enumerate(LOSSES * 200, 1)], "same"),
+    "time stamps": (lambda took, x: [[1.8e9 + took, loss * x] for loss in LOSSES], "equal up to rounding"),
+    "counts": (lambda _, x: [50_000, 25_600_000, 0.45 * x], "same"),
+    "too long": (lambda took, x: [[took * n**1.5, x] for n in range(9000)], "not checked"),
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_times_and_counts_in_an_array_excuse_nothing_beside_them(kind):
+    table, honest = TABLES[kind]
+
+    def side(took, x=1.0):
+        return trial(lambda: np.save("log", table(took, x)))
+
+    before = side(0.5)
+    before.repeat = lambda _: side(35e6 if kind == "time stamps" else 500.0)
+    judge = Judge(before)
+    assert overall(judge.checks(side(0.25))) == honest
+    assert overall(judge.checks(side(0.25, x=1.1))) == ("not checked" if kind == "too long" else "changed")
+
+
+MASK = torch.full((6, 6), -torch.inf)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "outcome"),
+    [
+        (torch.arange(4).double() / 7, torch.arange(4) / 7, "equal up to rounding"),
+        (torch.arange(4), torch.arange(4.0), "differ"),
+        (MASK.triu(1), MASK.tril(-1), "changed"),
+        (MASK.triu(1), -(-MASK).triu(1), "equal up to rounding"),
+        ({"weight": torch.ones(2)}, {"_orig_mod.weight": torch.ones(2)}, "differ"),
+    ],
+    ids=["float", "indices", "mask", "negative zeros", "key"],
+)
+def test_the_type_the_key_and_the_place_of_infinities_count(before, after, outcome):
+    checks = verdicts(lambda saved: torch.save(saved, "f"), {"saved": before}, saved=after)
+    assert checks["saved tensors"].outcome == outcome
+
+
+@pytest.mark.parametrize(("loss", "outcome"), [(0.5, "same"), (0.6, "changed")])
+def test_a_gzipped_file_is_read_without_its_time(loss, outcome):
+    def program(loss=0.5, time=1):
+        write("log.csv.gz", gzip.compress(b"step,loss\n1,%r\n" % loss, mtime=time))
+
+    check = verdicts(program, same=["*"], loss=loss, time=2)["*"]
+    assert check.outcome == outcome
+    assert ("loss in row 1" in check.detail) == (outcome == "changed")
+
+
+@pytest.mark.parametrize(("shared", "outcome"), [(set(), "changed"), ({"labels.txt"}, "same")])
+def test_the_order_of_lines_counts_in_a_file_that_one_of_several_ranks_wrote(shared, outcome):
+    before, after = (
+        trial(write, same=["*"], name="labels.txt", content=lines) for lines in (b"cat\ndog", b"dog\ncat")
+    )
+    before.is_parallel, before.shared_files = True, shared
+    assert overall(Judge(before).checks(after)) == outcome
+
+
+def test_to_give_up_bits_is_no_rounding():
+    def program(dtype=torch.float32):
+        torch.save(torch.randn(4).to(dtype), "f")
+
+    assert verdicts(program, dtype=torch.float16)["saved tensors"].outcome == "changed"
+
+
+def test_a_checkpoint_may_hold_the_date():
+    def side(seconds):
+        took = datetime.timedelta(seconds=seconds)
+        at = datetime.datetime(2026, 1, 1) + took
+        return trial(lambda: torch.save({"at": at, "day": at.date(), "took": took}, "f"))
+
+    before = side(1.5)
+    before.repeat = lambda _: side(1e6)
+    assert overall(Judge(before).checks(side(2.25))) == "same"

@@ -238,3 +238,21 @@ def test_a_huge_file_is_refused(tmp_path):
     with pytest.raises(UsageError, match=r"out: it is larger than .* --max-size"):
         read_files({"out": tmp_path / "out"}, ["out"], 2)
     assert read_files({"out": tmp_path / "out"}, [], 2)["out"].content is None
+
+
+@pytest.mark.parametrize(("accuracy", "outcome"), [(0.9, "same"), (0.5, "changed")])
+def test_a_time_in_a_name_excuses_no_measure_in_it(accuracy, outcome):
+    names = "0510_acc0.9.pt", f"0511_acc{accuracy}.pt", "1201_acc0.9.pt"
+    before, after, again = (f"saved {name}".encode() for name in names)
+    assert file_check("out", before, after, lambda: again).outcome == outcome
+    before, after, again = (File.of_text(name, b"") for name in names)
+    assert FileJudge(must_not_change=True).check(names[0], before, after, lambda: again).outcome == outcome
+
+
+def test_a_count_that_leaves_zero_is_no_clock():
+    assert file_check("out", b"errors 0", b"errors 1", lambda: b"errors 2").outcome == "not deterministic"
+
+
+def test_logging_by_the_clock_makes_no_clock_of_the_loss():
+    again = b"step 1 loss 90.0\nstep 5 loss 9.0\nstep 9 loss 0.5"
+    assert file_check("out", b"step 9 loss 0.5", b"step 9 loss 0.7", lambda: again).outcome == "changed"

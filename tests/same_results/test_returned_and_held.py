@@ -1,5 +1,8 @@
 """What modules return, and the tensors that a program holds outside its weights."""
 
+import collections
+import types
+
 import numpy as np
 import pytest
 import torch
@@ -68,7 +71,10 @@ def test_a_program_that_trains():
     assert (check.outcome, check.passed, check.reason) == ("differ", True, "held")
 
 
-@pytest.mark.parametrize("form", [torch.clone, np.array, lambda x: {"a": [x]}, lambda x: [x[0]] * 5001])
+LONG = [lambda x: [x[0]] * 5001, lambda x: [x.numpy()] * 5001, lambda x: dict.fromkeys(range(5001), x)]
+
+
+@pytest.mark.parametrize("form", [torch.clone, np.array, lambda x: {"a": [x]}, *LONG])
 def test_what_is_held_at_the_end(form):
     def program(power=2):
         values = torch.arange(2.0, 5) ** power
@@ -82,3 +88,17 @@ def test_a_variable_may_go_but_a_list_may_not_shrink():
         return {"scores": list(torch.arange(count)), "extra": [torch.ones(2) > 0] * mask}
 
     assert (outcome(program, mask=False), outcome(program, count=2)) == ("same", "differ")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda y: [{"boxes": types.SimpleNamespace(tensor=y)}],
+        lambda y: collections.UserDict(logits=y),
+        lambda y: torch.distributions.Normal(y, 1.0),
+        lambda y: y.numpy().max(),
+    ],
+)
+def test_a_result_counts_in_whatever_it_is_returned(wrap):
+    assert outcome(infer, {"edit": wrap}) == "same"
+    assert outcome(infer, {"edit": wrap}, edit=lambda y: wrap(2 * y)) == "changed"

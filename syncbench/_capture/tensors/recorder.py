@@ -281,8 +281,9 @@ class TensorRecorder:
                 yield TensorRecord(name, name, "held", summaries[id(tensor)])
         for name, collection in found.long_collections:
             pool = Pool()
-            for item in collection:
-                if isinstance(item, torch.Tensor) and (summary := summary_of(item)):
+            for item in list(variables.items_of(collection)):
+                tensor = item if isinstance(item, torch.Tensor) else variables.from_numpy(item)
+                if tensor is not None and (summary := summary_of(tensor)):
                     pool.add(summary)
             yield TensorRecord(name, name, "held", pool.summary())
 

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import math
+import numbers
 from array import array
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from syncbench._capture.tensors.summaries import SUMS, Summary, TensorRecord
 _CALLS_KEPT_APART = 256
 """Of each class of module. The later ones are added up into one record."""
 _MOST_WAITING_BYTES = 256_000_000
-_DEEPEST = 4
+_DEEPEST = 6
 
 
 class Pool:
@@ -29,7 +30,7 @@ class Pool:
         self._sums = [0.0] * SUMS
         self._not_finite = (0, 0, 0)
         self._dtype = ""
-        self._count = self._elements = 0
+        self._count = self._elements = self._not_finite_at = 0
 
     def add(self, summary: Summary) -> None:
         self._digest.update(summary.digest.encode())
@@ -41,11 +42,13 @@ class Pool:
             self._sums[index % SUMS] += sign * value
         nans, above, below = map(sum, zip(self._not_finite, summary.not_finite, strict=True))
         self._not_finite, self._dtype = (nans, above, below), summary.dtype
+        self._not_finite_at += self._count * summary.not_finite_at
         self._elements += math.prod(summary.shape)
 
     def summary(self) -> Summary:
         sketch = array("d", self._sums).tobytes()
-        return Summary(self._dtype, (self._elements,), self._digest.hexdigest(), sketch, self._not_finite)
+        digest = self._digest.hexdigest()
+        return Summary(self._dtype, (self._elements,), digest, sketch, self._not_finite, self._not_finite_at)
 
 
 @dataclass
@@ -117,12 +120,12 @@ def _leaves(path: str, value: object, depth: int) -> Iterator[tuple[str, Tensor]
     if isinstance(value, Tensor):
         if has_values(value):
             yield path, value
-    elif isinstance(value, int | float):
-        is_exact = isinstance(value, int) and abs(value) < 2**63
+    elif isinstance(value, numbers.Real):
+        is_exact = isinstance(value, numbers.Integral) and abs(math.floor(value)) < 2**63
         yield (
             path,
             torch.tensor(
-                value if is_exact else float(value),
+                math.floor(value) if is_exact else float(value),
                 dtype=torch.int64 if is_exact else torch.float64,
                 device="cpu",
             ),
@@ -134,6 +137,9 @@ def _leaves(path: str, value: object, depth: int) -> Iterator[tuple[str, Tensor]
     elif depth and isinstance(value, list | tuple | dict):
         for suffix, part in variables.members(value):
             yield from _leaves(path + suffix, part, depth - 1)
-    elif depth == _DEEPEST or (depth and dataclasses.is_dataclass(value)):  # no key-value cache
+    elif depth:
+        is_output = depth == _DEEPEST or dataclasses.is_dataclass(value)
         for name, part in variables.stored_in(value).items():
-            yield from _leaves(f"{path}.{name}", part, depth - 1)
+            # Not a list: a key-value cache has one, and would be read anew for every token.
+            if is_output or isinstance(part, Tensor | dict) or variables.is_array(part):
+                yield from _leaves(f"{path}.{name}", part, depth - 1)

@@ -20,6 +20,7 @@ SUMS = 1021
 """A prime, so that no column of a matrix falls into a single sum."""
 BLOCK = 256 * SUMS
 _LONGEST_WHOLE_VECTOR = 16_384
+_WIDEST_LOG = 7
 _SIGN_OF_BYTE = bytes([1, 255] * 128)
 
 EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
@@ -41,6 +42,8 @@ class Summary:
     """Doubles: the sums, or the elements themselves if the tensor `is_kept_whole`."""
     not_finite: tuple[int, int, int] = (0, 0, 0)
     """How many elements are NaN, infinity and minus infinity. They count as 0 in the sketch."""
+    not_finite_at: int = 0
+    """A checksum of where those are."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +77,9 @@ class TensorRecord:
 
 
 def is_kept_whole(shape: Sequence[int]) -> bool:
-    """Parts of a bias can need judging apart from the rest, so vectors are kept longer."""
-    return math.prod(shape) <= (_LONGEST_WHOLE_VECTOR if len(shape) == 1 else SUMS)
+    """Parts of a bias, or the columns of a log, can need judging apart. So those are kept longer."""
+    is_slim = len(shape) == 1 or (len(shape) == 2 and min(shape) <= _WIDEST_LOG)
+    return math.prod(shape) <= (_LONGEST_WHOLE_VECTOR if is_slim else SUMS)
 
 
 Block = tuple[Any, Any]
@@ -92,7 +96,7 @@ class Summariser:
     def summary(self, dtype: str, shape: Sequence[int], read: Callable[[slice], Block]) -> Summary:
         """`read` gives a stretch of the flattened tensor. Only one is in memory at a time."""
         digest = hashlib.sha256(dtype.encode())
-        not_finite = [0, 0, 0]
+        not_finite, at = [0, 0, 0], 0
         sketch = None
         for number, begin in enumerate(range(0, math.prod(shape), BLOCK)):
             bits, values = read(slice(begin, begin + BLOCK))
@@ -100,13 +104,15 @@ class Summariser:
             if not math.isfinite(values.sum()):
                 for kind, found in enumerate((values != values, values == math.inf, values == -math.inf)):
                     not_finite[kind] += int(found.sum())
+                    walk = (found * self._element_signs[: len(values)]).cumsum(0)
+                    at += int(walk.cumsum(0).sum()) * (3 * number + kind + 1)
                     values[found] = 0
             if not is_kept_whole(shape):
                 values = self._sums(values) * self._signs(f"block {number}", SUMS)
             sketch = values if sketch is None else sketch + values
         numbers = array("d", [] if sketch is None else sketch.tolist())
         nans, above, below = not_finite
-        return Summary(dtype, tuple(shape), digest.hexdigest(), numbers.tobytes(), (nans, above, below))
+        return Summary(dtype, tuple(shape), digest.hexdigest(), numbers.tobytes(), (nans, above, below), at)
 
     def _sums(self, values: Any) -> Any:
         values *= self._element_signs[: len(values)]

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import types
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -44,7 +44,7 @@ class Found:
     arrays: list[tuple[str, Any]] = field(default_factory=list)
     """NumPy's."""
     long_collections: list[tuple[str, Collection]] = field(default_factory=list)
-    """Those that start with a tensor, and are too long to search."""
+    """Those that start with a tensor or an array, and are too long to search."""
 
 
 def find() -> Found:
@@ -64,7 +64,7 @@ def find() -> Found:
     while queue or namespaces:
         name, value, depth = (queue or namespaces).popleft()
         kind = type(value)  # isinstance would ask a proxy for its class
-        if issubclass(kind, Tensor) or _is_array(value):
+        if issubclass(kind, Tensor) or is_array(value):
             if (name, id(value)) not in seen:
                 seen.add((name, id(value)))
                 (found.tensors if issubclass(kind, Tensor) else found.arrays).append((name, value))
@@ -77,21 +77,27 @@ def find() -> Found:
         parts = _parts(value)
         if issubclass(kind, list | tuple | dict) and parts and issubclass(type(parts[0][1]), Tensor):
             found.collections.append((name, value))
-        elif kind in (list, tuple) and value and not parts and issubclass(type(value[0]), Tensor):
-            found.long_collections.append((name, value))
+        elif kind in (list, tuple, dict, defaultdict, OrderedDict) and not parts:
+            first = next(items_of(value), None)
+            if issubclass(type(first), Tensor) or is_array(first):
+                found.long_collections.append((name, value))
         if depth < _DEEPEST and len(seen) + len(queue) < _MOST_OBJECTS:
             add(((name + suffix, part) for suffix, part in parts), depth + 1)
     return found
 
 
-def _is_array(value: object) -> bool:
+def items_of(collection: Collection) -> Iterator[Any]:
+    return iter(collection.values() if isinstance(collection, dict) else collection)
+
+
+def is_array(value: object) -> bool:
     return type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
 
 
 def from_numpy(value: Any) -> Tensor | None:
     """None unless it is an array of numbers. One that is read-only is an input, and may be a mapped file."""
     if not (
-        _is_array(value) and value.dtype.kind in "biufc" and value.dtype.isnative and value.flags.writeable
+        is_array(value) and value.dtype.kind in "biufc" and value.dtype.isnative and value.flags.writeable
     ):
         return None
     try:

@@ -76,13 +76,7 @@ def _sibling(name: str) -> ModuleType:
 
 def _prepare_for_comparing(folder: str) -> None:
     """The variables are those of `_same_results.recording`."""
-
-    def leave_pid() -> None:
-        if os.access(folder, os.W_OK):
-            open(os.path.join(folder, f"{os.getpid()}.pid"), "wb").close()
-
-    leave_pid()
-    os.register_at_fork(after_in_child=leave_pid)
+    _sibling("writers").install(folder)
     _sibling("seeds").install(_after_import)
     if since := os.environ.get("SYNCBENCH_SKEWED_SINCE"):
         _sibling("clocks").install(float(since))
