@@ -17,6 +17,8 @@ from syncbench._capture.gpu_timing.measurements import Timed, Traced
 from syncbench._capture.loops import positions
 from syncbench._events import Event, Launch, LoopLines, Source, Stall, StepBegin, Sync, Wait
 from syncbench._hooks import host_clock
+from syncbench._hooks.faults import is_from_signal_handler
+from syncbench._hooks.locks import locked
 from syncbench._options import RunOptions
 
 SETTINGS_VARIABLE = "SYNCBENCH_PROFILE"
@@ -123,52 +125,67 @@ _MAY_WAIT = (
 )
 """They are many, and of little use without an entry that follows."""
 _MOST_UNWRITTEN = 500
-_APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_WRITING = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 class Journal:
-    """One process's file. It is made on the first entry, since most forked workers never have one."""
+    """One process's file. It is made on the first entry, since most forked workers never have one.
+
+    The program's signal handler may raise at any call in here, or sync. So lines are kept until they are
+    known to be written, and go to a fixed offset, where writing them twice does no harm.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / f"{time.time_ns():020}-{os.getpid()}{SUFFIX}"
         self._sync_numbers: dict[Sync, int] = {}
+        self._syncs_defined = 0
         self._unwritten: list[str] = []
+        self._size = 0
         self._is_broken = False
         self._lock = threading.RLock()
 
+    @locked
     def write(self, entry: Entry) -> None:
         fields = {name: getattr(entry, name) for name in entry.__dataclass_fields__}
-        with self._lock:
-            if isinstance(entry, Wait | Stall):
-                fields["sync"] = self._number_of(entry.sync)
-            self._unwritten.append(_line(type(entry).__name__, fields))
-            if not isinstance(entry, _MAY_WAIT) or len(self._unwritten) > _MOST_UNWRITTEN:
-                self._flush()
+        if isinstance(entry, Wait | Stall):
+            fields["sync"] = self._number_of(entry.sync)
+        self._unwritten.append(_line(type(entry).__name__, fields))
+        if not isinstance(entry, _MAY_WAIT) or len(self._unwritten) > _MOST_UNWRITTEN:
+            self._flush()
 
     def _number_of(self, sync: Sync) -> int:
         """A sync with its stack is long, so it is written once and then goes by its number."""
         number = self._sync_numbers.get(sync)
         if number is None:
-            number = self._sync_numbers[sync] = len(self._sync_numbers)
-            self._unwritten.append(_line("Sync", sync))
+            line, number = _line("Sync", sync), self._syncs_defined
+            self._syncs_defined += 1
+            self._unwritten += [line]
+            self._sync_numbers[sync] = number
         return number
 
     @host_clock.paused()
     def _flush(self) -> None:
-        lines, self._unwritten = self._unwritten, []
         if self._is_broken:
+            self._unwritten.clear()
             return
+        start, lines = self._size, self._unwritten[:]
+        data = "".join(lines).encode()
+        count, end = len(lines), start + len(data)
         try:
             # Opened each time, because programs close and reuse descriptors that they do not know of.
-            descriptor = os.open(self._path, _APPENDING, 0o600)
+            descriptor = os.open(self._path, _WRITING, 0o600)
             try:
-                data = "".join(lines).encode()
-                self._is_broken = os.write(descriptor, data) < len(data)
+                os.lseek(descriptor, start, os.SEEK_SET)
+                self._is_broken |= os.write(descriptor, data) < len(data)
             finally:
                 os.close(descriptor)
-        except OSError:
+        except OSError as error:
+            if is_from_signal_handler(error):  # TimeoutError is an OSError
+                raise
             # A full disk must not crash the program. The journal then lacks its end, so the run is partial.
             self._is_broken = True
+        if self._size == start:  # or a handler has flushed meanwhile
+            self._size, self._unwritten[:count] = end, []
 
 
 def write_fault(folder: Path, text: str) -> None:

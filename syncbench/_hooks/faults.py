@@ -62,7 +62,7 @@ def listening(listener: Callable[[str], None]) -> Iterator[None]:
 
 def report(error: Exception) -> None:
     """Tell of an exception that was caught in a hook. One that is meant for the program is raised again."""
-    if isinstance(error, ForbiddenSyncError) or _is_from_signal_handler(error):
+    if isinstance(error, ForbiddenSyncError) or is_from_signal_handler(error):
         raise error
     with suppress(Exception):  # the stack may be full, or stderr closed
         place = _place_of(error)
@@ -84,7 +84,7 @@ def _place_of(error: Exception) -> str:
     return f"{file.removeprefix(_OUR_FOLDER)}:{line}"
 
 
-def _is_from_signal_handler(error: Exception) -> bool:
+def is_from_signal_handler(error: Exception) -> bool:
     """A handler runs in whatever code is running. It is known by its arguments: a number, and that frame."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     for interrupted, frame in itertools.pairwise(frames):

@@ -26,6 +26,7 @@ from syncbench._capture.loops.positions import (
 )
 from syncbench._capture.loops.step_line import StepAt, StepLine
 from syncbench._hooks.faults import guarded
+from syncbench._hooks.locks import locked
 from syncbench._python import is_generator
 from syncbench._source.sites import Locator
 from syncbench._source.syntax import LoopSyntax, loops_of
@@ -266,12 +267,12 @@ class PassTracker:
             self._write(position)
             self.listener.reached(passes, doing)
 
+    @locked
     def _write_departures(self) -> None:
-        with self._lock:
-            while self._left:
-                visit = self._left.popleft()
-                self._write(LoopLeft(visit.number, visit.passes))
-                self.listener.visit_ended(visit.loop)
+        while self._left:
+            visit = self._left.popleft()
+            self._write(LoopLeft(visit.number, visit.passes))
+            self.listener.visit_ended(visit.loop)
 
     def _find_passes(self, doing: LoopActivity) -> tuple[Pass, ...]:
         if self.lines.is_taken():
@@ -346,23 +347,21 @@ class PassTracker:
         follower.call = follower.call or _Visit(LoopSyntax(line, line, line))
         return follower.call
 
+    @locked
     def _begin(self, visit: _Visit, frames: list[FrameType], shape: LoopKind, *, in_background: bool) -> None:
         code = frames[0].f_code
         callers = _callers(frames, folded=shape == "repeat")
         place = self._locator.resolve(((code, visit.syntax.first), *callers))
-        with self._lock:
-            loop = self._loop_numbers.get((place.stack, shape))
-            if loop is None and place.site:
-                is_users = self._files[code.co_filename] is _Code.USERS
-                is_over_weights = shape == "loop" and self._is_over_weights(frames[0], visit.syntax.first)
-                self._write(
-                    LoopDiscovered(
-                        place.site, place.stack[1:], shape, is_users, in_background, is_over_weights
-                    )
-                )
-            visit.loop = self._loop_numbers.setdefault((place.stack, shape), len(self._loop_numbers))
-            visit.number = next(self._visit_numbers)
-            self._open[visit.number] = visit
+        loop = self._loop_numbers.get((place.stack, shape))
+        if loop is None and place.site:
+            is_users = self._files[code.co_filename] is _Code.USERS
+            is_over_weights = shape == "loop" and self._is_over_weights(frames[0], visit.syntax.first)
+            self._write(
+                LoopDiscovered(place.site, place.stack[1:], shape, is_users, in_background, is_over_weights)
+            )
+        visit.loop = self._loop_numbers.setdefault((place.stack, shape), len(self._loop_numbers))
+        visit.number = next(self._visit_numbers)
+        self._open[visit.number] = visit
         self.listener.visit_began(visit.loop)
 
     @guarded
