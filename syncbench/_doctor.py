@@ -92,6 +92,8 @@ def judged(run: Run) -> Trial:
         return Trial(False, f"FAILS: {run.failure}", details)
     if not all(seen.values()):
         return Trial(False, "FAILS: it miscounts a known program", details)
+    if run.undercounts:
+        return Trial(True, "works in part: it misses some syncs, so its runs pass no gate", details)
     gpu = run.environment.gpu
     return Trial(True, f"works, on {gpu}" if run.source == "cuda" and gpu else "works", details)
 

@@ -240,6 +240,8 @@ class Note(BaseEvent):
 
     text: str
     is_on_times: bool = False
+    undercounts: bool = False
+    """It tells of syncs that the source normally counts, and here does not."""
 
 
 Event = Launch | Wait | Stall | EventRecord | StreamWait | StepBegin | StepEnd | RaceEvent | Note

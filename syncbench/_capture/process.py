@@ -52,7 +52,7 @@ def _record(settings: journal.Settings, *, is_fork: bool) -> None:
     recorder = Recorder(settings, backend)
     _hooks.enter_context(backend.session.listening(recorder.event))
     for note in backend.session.notes:
-        recorder.event(Note(text=note))
+        recorder.event(Note(text=note, undercounts=note in backend.session.blind_spots))
     measurer = recorder.measurer
     if measurer and not parts.tried(parts.MEASURING, backend.session, _hooks, measurer.installed):
         recorder.measurer = None

@@ -65,7 +65,8 @@ class CudaBackend:
             if not debug_mode.hears_all:
                 session.limit(
                     "With this build of torch, syncs in C++ extensions and in DDP's reducer are not counted. "
-                    "torch prints a warning for each."
+                    "torch prints a warning for each.",
+                    undercounts=sys.platform != "win32",  # no build for Windows counts them
                 )
             if getattr(sys.flags, "context_aware_warnings", False):
                 session.limit(

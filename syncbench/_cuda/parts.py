@@ -1,6 +1,7 @@
 """What the backend adds to plain sync debug mode, and the private names of torch that each part rests on.
 
 Any release may drop such a name. Its part is then left out, and the report says what is lost.
+A run without it passes no gate, unless the part is marked as one that finds no syncs.
 """
 
 import pkgutil
@@ -20,6 +21,7 @@ class Part(NamedTuple):
 
     needs: str
     loss: str
+    finds_syncs: bool = True
 
     def missing(self) -> list[str]:
         names = (f"torch.{name}" for name in self.needs.split())
@@ -31,11 +33,12 @@ PROGRAMS_MODE = Part(
     "_C._cuda_set_sync_debug_mode _C._cuda_get_sync_debug_mode",
     "a program that sets sync debug mode itself may switch the counting off",
 )
-NAMING = Part("_C.DisableTorchFunction", "syncs have no kind and no operator")
+NAMING = Part("_C.DisableTorchFunction", "syncs have no kind and no operator", finds_syncs=False)
 BARE_CALLS = Part(
     """_ops.OpOverload _ops.OpOverloadPacket _C.DisableTorchFunction
     _C._distributed_c10d.Reducer._rebuild_buckets distributed._verify_params_across_processes""",
     "syncs in torch.ops and torch.distributed have no kind and no operator",
+    finds_syncs=False,  # `stray_warnings` hears them, or says that it cannot
 )
 FENCES = Part(
     "_C._cuda_synchronize _C._accelerator_synchronizeDevice distributed.ProcessGroup._get_backend",
@@ -53,6 +56,7 @@ BACKWARD = Part(
 ORIGINS = Part(
     "_C._activate_gpu_trace _C._current_autograd_node cuda._gpu_trace.StreamSynchronizationCallbacks",
     "syncs in a backward pass are not traced to their forward lines",
+    finds_syncs=False,
 )
 COMPILER = Part(
     """_C._dynamo.eval_frame._FrameAction _C._dynamo.eval_frame._FrameExecStrategy
@@ -64,8 +68,9 @@ MEASURING = Part(
     autograd.profiler._prepare_profiler autograd.profiler._enable_profiler
     autograd._record_function_with_args_enter autograd._record_function_with_args_exit""",
     "steps are neither timed nor profiled",
+    finds_syncs=False,
 )
-DEVICE_WORK = Part("cuda._sleep", "device_work() queues nothing")
+DEVICE_WORK = Part("cuda._sleep", "device_work() queues nothing", finds_syncs=False)
 
 
 def tried(
@@ -86,7 +91,7 @@ def tried(
             cause = f"torch {torch.__version__} refuses one of syncbench's hooks ({in_one_line(error)})"
     text = f"{cause}, so the cuda backend falls back towards plain sync debug mode: {part.loss}."
     if text not in session.limits:
-        session.limit(text)
+        session.limit(text, undercounts=part.finds_syncs)
         with suppress(UserWarning):  # a filter that turns warnings into errors must not end the program
             warnings.warn(f"syncbench: {text}", stacklevel=1)
     return False

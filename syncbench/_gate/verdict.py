@@ -40,7 +40,8 @@ class RunVerdict:
     @property
     def is_sound(self) -> bool:
         """Whether the run is fit to be a baseline."""
-        return self.run.used_device and self.run.checks_hold and not (self.run.partial or self.unwatched)
+        run = self.run
+        return run.used_device and run.checks_hold and not (run.partial or run.undercounts or self.unwatched)
 
     @property
     def passed(self) -> bool:
@@ -85,7 +86,7 @@ def _unwatched(baseline: Baseline, run: Run) -> list[str]:
 
 
 def _judge_run(baseline: Baseline, name: str, run: Run) -> RunVerdict:
-    if run.partial or not run.used_device:  # its sites would look fixed
+    if run.partial or run.undercounts or not run.used_device:  # its sites would look fixed
         return RunVerdict(name, run)
     recorded = baseline.runs.get(name) or RunBaseline(step=step_of(run), ranks=ranks_of(run), sites=[])
     if recorded.step != step_of(run):

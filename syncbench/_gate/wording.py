@@ -93,6 +93,8 @@ def faults(verdict: RunVerdict) -> Iterator[str]:
         yield f"it did not finish: {run.failure}" if run.failure else "it did not finish"
     elif not run.used_device:
         yield 'it never used the device, so it could not have synced: does it choose "cuda"?'
+    if run.undercounts:
+        yield "the backend could not count every kind of sync here: see the notes, or gate with --backend sim"
     for script in verdict.unwatched:
         yield (
             f"a child process, {script}, loaded torch and could not be watched: "
@@ -112,6 +114,7 @@ def reasons(verdict: Verdict, *, counts: bool = True) -> str:
     tallies = [
         (sum(run.partial for run in runs), "unfinished run", ""),
         (sum(not (run.used_device or run.partial) for run in runs), "run", " that never used the device"),
+        (sum(run.undercounts for run in runs), "run", " that could not be counted in full"),
         (sum(len(each.unwatched) for each in verdict.runs), "child process", " that could not be watched"),
         (sum(len(run.races) for run in runs), "race", ""),
         (sum(not check.as_intended for run in runs for check in run.checks), "failed check", ""),

@@ -14,7 +14,7 @@ from syncbench._capture.backends import Backend
 from syncbench._events import Event, StepBegin, StepEnd
 from syncbench._hooks.patches import patched
 from syncbench._model.estimate import add_estimates
-from syncbench._pytest.devices import failing_at_faults
+from syncbench._pytest.devices import requiring_full_count
 from syncbench._record import environment
 from syncbench._record.fold import Fold
 from syncbench._record.result import Run
@@ -89,7 +89,11 @@ def measure(benchmark: Any, call: Callable[[], object], *, fence: Callable[[], o
 def _counted(call: Callable[[], Value], backend: Backend) -> tuple[Value, Run]:
     events: list[Event] = []
     session = backend.session
-    with patched(session, "wants_launches", True), session.listening(events.append), failing_at_faults():
+    with (
+        patched(session, "wants_launches", True),
+        session.listening(events.append),
+        requiring_full_count(backend),
+    ):
         value = call()
     # The call is one step, whatever steps it marks itself.
     events = [event for event in events if not isinstance(event, StepBegin | StepEnd)]

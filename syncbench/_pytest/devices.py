@@ -95,9 +95,9 @@ class Devices:
 
 
 @contextmanager
-def failing_at_faults() -> Iterator[None]:
-    """Fail the test once the block has run, if one of our hooks failed in it: its count may be short."""
-    seen: list[str] = []
+def requiring_full_count(backend: Backend) -> Iterator[None]:
+    """Fail the test once the block has run, if one of our hooks is missing or has failed in it."""
+    seen = [f"Its syncs cannot be counted in full. {text}" for text in backend.session.blind_spots]
     with faults.listening(seen.append):
         yield
     if seen:

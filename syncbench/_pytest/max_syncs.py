@@ -10,7 +10,7 @@ import pytest
 from syncbench._capture import backends
 from syncbench._events import Event, Location, RaceEvent, Sync, Wait
 from syncbench._hooks.patches import patched
-from syncbench._pytest.devices import Devices, failing_at_faults, uses_of
+from syncbench._pytest.devices import Devices, requiring_full_count, uses_of
 from syncbench._text.escape import terminal_line
 from syncbench._text.races import sentence
 
@@ -49,7 +49,7 @@ class MaxSyncs:
 
         backend = backends.required("max_syncs")
         before = uses_of(backend)
-        with backend.session.listening(keep), failing_at_faults():
+        with backend.session.listening(keep), requiring_full_count(backend):
             yield
         if not (syncs or races):
             self._devices.require_use(item, backend, before)

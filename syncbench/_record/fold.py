@@ -131,6 +131,7 @@ class _RankFold:
             races=list(self._races.values()),
             notes=list(self._notes),
             notes_on_times=[text for text, note in self._notes.items() if note.is_on_times],
+            undercounts=any(note.undercounts for note in self._notes.values()),
         )
 
 

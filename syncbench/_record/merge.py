@@ -66,6 +66,7 @@ def _merge(runs: list[Run], per_step: Callable[[Iterable[int]], int]) -> Run:
         notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
         notes_on_times=list(dict.fromkeys(note for run in runs for note in run.notes_on_times)),
         used_device=any(run.used_device for run in runs),
+        undercounts=any(run.undercounts for run in runs),
         partial=any(run.partial for run in runs),
         failure=next((run.failure for run in runs if run.failure), None),
     )

@@ -451,6 +451,8 @@ class Run(Record, kw_only=True):
     """The `code` of each `DataBranch` that the program has, whether or not it was taken."""
     unwatched: list[str] = []
     """The scripts of child processes that loaded torch, and whose syncs could not be counted."""
+    undercounts: bool = False
+    """The backend had to do without one of its ways to find syncs. A note says which."""
     ranks: list[Rank] = []
     """Empty when the run has one rank. Otherwise counts are summed over these, and steps are not."""
     races: list[Race] = []

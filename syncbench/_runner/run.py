@@ -138,6 +138,7 @@ class _RunningCase:
             )
             run.used_device = counting.used_device
             run.notes = list(dict.fromkeys([*self.backend.session.limits, *run.notes]))
+            run.undercounts = bool(self.backend.session.blind_spots)
         if attempt.failure:
             _mark_partial(run, attempt.failure)
             return run

@@ -65,6 +65,8 @@ class Session:
         self.notes: list[str] = []
         self.limits: list[str] = []
         """The notes that hold for every run of this session, whatever its program does."""
+        self.blind_spots: list[str] = []
+        """Those of `limits` that leave syncs uncounted. With any, no count can pass a gate."""
         # Replaced whole, never changed in place, so that emitting needs no lock.
         self._listeners: tuple[Listener, ...] = ()
         self._lock = threading.Lock()
@@ -92,10 +94,12 @@ class Session:
         """Tell the report, once, of something that the backend cannot see or model."""
         if text not in self.notes and not rules.unobserved:
             self.notes.append(text)
-            self.emit(Note(text=text, is_on_times=is_on_times))
+            self.emit(Note(text=text, is_on_times=is_on_times, undercounts=text in self.blind_spots))
 
-    def limit(self, text: str) -> None:
-        self.limits += [text] * (text not in self.limits)
+    def limit(self, text: str, *, undercounts: bool = True) -> None:
+        if text not in self.limits:
+            self.limits.append(text)
+            self.blind_spots += [text] * undercounts
         self.note(text)
 
     def wait(

@@ -10,6 +10,7 @@ import torch
 import syncbench
 from syncbench._capture import backends
 from syncbench._cuda import parts
+from syncbench._runner.run import run_cases
 from tests.support import ROOT, break_function
 
 PARTS = {name: part for name, part in vars(parts).items() if isinstance(part, parts.Part)}
@@ -76,6 +77,18 @@ def test_without_a_private_name_it_counts_the_rest_and_says_what_is_lost(name, l
     [note] = backend.session.notes
     assert f"lacks torch.{name}," in note
     assert loss in note
+    assert backend.session.blind_spots == [note] * (loss not in ("torch.distributed", "device_work"))
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:syncbench")
+def test_a_case_that_was_counted_without_a_part_undercounts(monkeypatch, tmp_path):
+    (tmp_path / "case.py").write_text(
+        "import torch\ndef before(device): return torch.ones(1, device=device).neg\nafter = before\n"
+    )
+    monkeypatch.delattr(torch._C, "_accelerator_synchronizeDevice")
+    runs = run_cases([tmp_path / "case.py"], backend="cuda", counts_only=True).runs
+    assert {(run.undercounts, run.partial) for run in runs} == {(True, False)}
 
 
 def test_each_private_name_in_use_belongs_to_a_part():

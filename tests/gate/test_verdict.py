@@ -188,6 +188,11 @@ def test_a_child_that_was_not_watched_fails_unless_it_is_ignored():
     assert verdict_of(run_of([]), run, ignore=[Ignore(path="evaluate.py", reason="CPU")]).exit_code == 0
 
 
+def test_a_run_that_undercounts_fails_and_is_no_baseline():
+    verdict = verdict_of(run_of([sync("torch.cuda.synchronize()")]), run_of([], undercounts=True))
+    assert (verdict.exit_code, verdict.is_sound, verdict.having("gone")) == (1, False, [])
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_properties_on_random_programs(seed):
     chance = random.Random(seed)

@@ -1,5 +1,8 @@
 """A fault in a hook stays out of the program, and keeps the run from passing."""
 
+import contextlib
+import json
+import os
 import signal
 import sys
 import textwrap
@@ -8,11 +11,17 @@ import pytest
 import torch
 
 import syncbench
+from syncbench._capture import backends
+from syncbench._capture.journal import Journal
 from syncbench._capture.tensors.summaries import FOLDER_VARIABLE
+from syncbench._events import Note
 from syncbench._hooks import faults
 from syncbench._options import RunOptions
 from syncbench._profile.program import profile
+from syncbench._record.fold import Fold
+from syncbench._record.merge import merge_processes
 from syncbench._runner.failures import Attempt
+from syncbench._session.session import Session
 from tests.support import break_function
 
 
@@ -44,6 +53,33 @@ def test_what_the_programs_signal_handler_raises_inside_a_hook_is_the_programs(h
             faults.guarded(hook)()
     finally:
         signal.signal(signal.SIGUSR1, previous)
+
+
+@pytest.mark.parametrize("call", ["lseek", "write", "close"])
+@pytest.mark.parametrize("raises", [True, False])
+def test_a_signal_handler_that_interrupts_the_journal_costs_it_no_line(call, raises, tmp_path, monkeypatch):
+    journal, original = Journal(tmp_path), getattr(os, call)
+
+    def handler(number, frame):
+        journal.write(Note(text="handler"))
+
+    def interrupted(*args):
+        monkeypatch.undo()
+        result = original(*args)
+        signal.raise_signal(signal.SIGUSR1)
+        return result
+
+    previous = signal.signal(signal.SIGUSR1, named_handler if raises else handler)
+    try:
+        with pytest.raises(TimeoutError) if raises else contextlib.nullcontext():
+            monkeypatch.setattr(os, call, interrupted)
+            journal.write(Note(text="first"))
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    journal.write(Note(text="last"))
+    [file] = tmp_path.iterdir()
+    texts = [json.loads(line)[1]["text"] for line in file.read_text().splitlines()]
+    assert texts == ["first", *["handler"] * (not raises), "last"]
 
 
 @pytest.mark.parametrize(
@@ -93,6 +129,33 @@ def test_a_test_with_a_fault_runs_to_its_end_and_fails(pytester, monkeypatch, ho
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["syncbench's own code failed*", "read 1.0"])
     hook_faults.clear()
+
+
+def test_a_test_fails_on_a_backend_with_a_blind_spot(pytester):
+    pytester.makepyfile("""
+        import pytest, torch
+
+        @pytest.mark.max_syncs(0)
+        def test_it():
+            torch.ones(1, device="cuda")
+    """)
+    with backends.running("sim") as backend:
+        backend.session.limit("Steps are not timed.", undercounts=False)
+        pytester.runpytest_inprocess().assert_outcomes(passed=1)
+        backend.session.limit("Waits for an event are not counted.")
+        result = pytester.runpytest_inprocess()
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["Its syncs cannot be counted in full. Waits for an event*"])
+
+
+def test_a_blind_spot_in_one_process_marks_the_whole_run():
+    runs = []
+    for undercounts in (False, True):
+        session, fold = Session(), Fold()
+        with session.listening(fold.add):
+            session.limit("Something is lost.", undercounts=undercounts)
+        runs.append(fold.run(name="train", variant="", source="cuda"))
+    assert [run.undercounts for run in (*runs, merge_processes(runs))] == [False, True, True]
 
 
 FAMILIES = {

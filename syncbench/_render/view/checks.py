@@ -117,6 +117,11 @@ def _warnings(run: Run) -> Iterator[tuple[Strong, str]]:
     if run.partial:
         cause = (run.failure or "the run did not finish").rstrip(".")
         yield Strong("Partial result", "bad"), f"{cause}. The figures cover only what ran."
+    if run.undercounts:
+        yield (
+            warning,
+            "some kinds of sync could not be counted here, so the counts may be low. See the notes.",
+        )
     if not run.used_device and run.source != "trace":  # the reader of traces says what to record
         yield warning, 'it never used the device, so it could not sync. Does it move its work to "cuda"?'
     if run.training and run.training.leftover_micro_batches:
