@@ -37,7 +37,7 @@ def rank(number, **status):
 def test_failure(statuses, exit_code, expected):
     run = Run(name="", variant="", source="sim", steps=0, sites=[], checks=[])
     processes = [
-        Process(pid, Status("sim", "3.11", "2.13", **{"is_child": False, **status}), run, [], None, None)
+        Process(pid, Status("sim", "3.11", "2.13", **{"is_child": False, **status}), run, [], *[None] * 3)
         for pid, status in enumerate(statuses)
     ]
     assert failure(Ending(0, exit_code, None), processes, hide=str) == expected
