@@ -142,8 +142,11 @@ class Side:
         else:
             yield from self._notes_on_refusals(failure)
 
+    def _writable(self) -> list[Path]:
+        return [*map(Path, self.plan.writable), *KERNEL_FOLDERS]
+
     def _notes_on_refusals(self, failure: str | None) -> Iterator[str]:
-        writable = [*map(Path, self.plan.writable), *KERNEL_FOLDERS]
+        writable = self._writable()
         tried = map(Path, sorted(self.log()["wrote"]))
         refused = [path for path in tried if not any(map(path.is_relative_to, writable))]
         refused += map(Path, sorted(self.log()["refused"] - set(map(str, refused))))
@@ -161,7 +164,7 @@ class Side:
         for line in filter(_REFUSED.search, stderr.splitlines() if self.plan.guard else ()):
             for found in _PATH_IN_A_MESSAGE.findall(line):
                 path = Path(os.path.realpath(self.cwd / "".join(found).replace("\0", "")))
-                is_ours = any(map(path.is_relative_to, (*self.plan.writable, *KERNEL_FOLDERS)))
+                is_ours = any(map(path.is_relative_to, self._writable()))
                 would_succeed = os.access(path if os.path.exists(path) else path.parent, os.W_OK)
                 if would_succeed and not is_ours and not redact_source(str(path)).startswith(_HIDDEN_AT_HOME):
                     raise self._refusal(path)

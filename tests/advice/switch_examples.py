@@ -70,9 +70,9 @@ def experts(implementation):
     )
     model = MixtralExperts(config)
     for weights in model.parameters():
-        nn.init.normal_(weights)
+        nn.init.uniform_(weights)  # with no sign, no sum cancels and magnifies the rounding
     chosen = torch.arange(4, device="cuda")[:, None] % 2
-    return model.cuda()(torch.randn(4, 16, device="cuda"), chosen, torch.ones(4, 1, device="cuda"))
+    return model.cuda()(torch.rand(4, 16, device="cuda"), chosen, torch.ones(4, 1, device="cuda"))
 
 
 def expert_loop(switched):

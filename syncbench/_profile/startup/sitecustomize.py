@@ -17,7 +17,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _FOLDER_ABOVE_SYNCBENCH = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
 _STARTING_PID = os.getpid()
 _marks: list[object] = []
-_IS_SUPPORTED = sys.version_info >= (3, 11)
+_OLDEST_PYTHON = (3, 11)
 _followers: dict[str, list[Callable[[ModuleType], None]]] = {"torch": []}
 """What to call once each of these modules has loaded."""
 
@@ -94,7 +94,7 @@ def _mark_as_watched() -> None:
 
 
 def _start_recording() -> None:
-    if not _IS_SUPPORTED:
+    if sys.version_info < _OLDEST_PYTHON:
         sys.exit(f"syncbench: {sys.executable}: only a program on Python 3.11 or newer can be profiled")
     from syncbench._capture import process
 
@@ -111,7 +111,7 @@ def _run_the_programs_own_sitecustomize() -> None:
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
 _finder = _Finder()
 sys.meta_path.insert(0, _finder)  # before the program's own start-up code, which may import torch
-if _IS_SUPPORTED:
+if sys.version_info >= _OLDEST_PYTHON:
     _after_import("multiprocessing.pool", lambda module: _sibling("pools").install(module))
     if "SYNCBENCH_COMPARING" in os.environ:
         _prepare_for_comparing(os.environ["SYNCBENCH_COMPARING"])
