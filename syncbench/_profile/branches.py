@@ -54,6 +54,6 @@ def _branch(conditions: Sequence[Condition]) -> DataBranch | None:
         location=first.location,
         test=digest_of("".join(each.digest for each in own)),
         code=first.code,
-        has_flags=any(each.kind == "flag" and each.is_users for each in own),
+        has_flags=any(each.has_flags for each in own),
         repeats=repeats,
     )

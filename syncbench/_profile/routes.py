@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from syncbench._capture.loops.positions import RouteFacts, Routes
+from syncbench._capture.loops.positions import Pass, RouteFacts, Routes
 from syncbench._events import Location
 from syncbench._profile import branches
 from syncbench._record.result import DataBranch, Site
@@ -33,6 +33,9 @@ class _Expression:
     first_way: int
     calls: int = 0
     """One call into torch, as to print a tensor, may sync in many places. It comes by the first one once."""
+    passes: int = 0
+    """Those of followed loops in which it synced. None of them is over weights."""
+    last_pass: tuple[Pass, ...] = ()
 
 
 @dataclass(slots=True)
@@ -73,12 +76,16 @@ class RouteFold:
             branch.most = branch.count  # in a loop, its tally knows better
         return Part(site, branch.test if branch else "")
 
-    def add_one_off(self, site: object, route: tuple[int, int], loop: str) -> None:
+    def add_one_off(
+        self, site: object, route: tuple[int, int], loop: str, innermost: tuple[Pass, ...]
+    ) -> None:
         number, way = route
         facts = self._facts.get(number, _UNKNOWN)
         first = _Expression(loop, facts.written_out, way)
         expression = self._expressions.setdefault((facts.expression, loop), first)
         expression.calls += way == expression.first_way
+        expression.passes += innermost != expression.last_pass
+        expression.last_pass = innermost
         self._sites[site].one_offs[expression] += 1
 
     def extend(self, other: "RouteFold") -> "RouteFold":
@@ -101,7 +108,8 @@ class RouteFold:
         for loop, values in sorted(known.gathers):
             site.gathers.setdefault(loop, []).append(values)
         site.branches = list(known.branches.values())
-        # The loops of torch and of libraries are not followed, so their length must tell what they are over.
+        # The loops of torch are not followed, so their length must tell what they are over. So must that
+        # of a library's loop that uploads, since what it loads are no weights yet.
         is_users = site.caller is not None and (site.caller.file, site.caller.line) == (site.file, site.line)
         is_copy = site.kind in ("upload", "download")
         for_weights = 0 if is_users else parameter_count * (_COPIES_OF_A_WEIGHT if is_copy else 1)
@@ -109,5 +117,7 @@ class RouteFold:
         site.repeats = sum(
             count
             for each, count in known.one_offs.items()
-            if each.loop not in gated and each.calls > max(each.written_out, for_weights)
+            if each.loop not in gated
+            and each.calls > each.written_out
+            and (each.calls > for_weights or (each.passes > 1 and site.kind != "upload"))
         )

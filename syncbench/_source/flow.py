@@ -1,13 +1,13 @@
 """Where the values that a program read from the device go on to, in the functions that led to its syncs.
 
 It follows assignments, arguments and returned values, in any order. The run says which expressions read,
-and which call reached which function, so no name has to be guessed at.
+and which call reached which function. One of the user's that is only handed a value is found by its name.
 """
 
 import ast
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -28,7 +28,13 @@ class _Mention(NamedTuple):
 class Flow:
     """The reads that each variable of a process's routes may derive from. It is complete once it is made."""
 
-    def __init__(self, routes: Iterable[Route], reads: Mapping[int, Route], of_shapes: Reads) -> None:
+    def __init__(
+        self,
+        routes: Iterable[Route],
+        reads: Mapping[int, Route],
+        of_shapes: Reads,
+        callees: Callable[[ast.Call, Scope], list[Scope]],
+    ) -> None:
         """`of_shapes` are those of `reads` that gave a tensor its size, so that `len` of it is data too."""
         routes = list(routes)
         self.scopes = list(dict.fromkeys(point.scope for route in routes for point in route))
@@ -36,23 +42,29 @@ class Flow:
         self._found: defaultdict[Hashable, Reads] = defaultdict(frozenset)
         """By expression, by variable, or by ("in", variable) for what was only put into a container."""
         self._mentions = functools.cache(lambda node, scope: list(_mentions(node, scope)))
-        returned = {scope: list(_returned(scope.node)) for scope in self.scopes}
+        returned = functools.cache(lambda scope: list(_returned(scope.node)))
         for number, route in reads.items():
             self._found[route[0].node] |= {number}
         calls = {
             (inner.scope, outer.scope, outer.node) for route in routes for inner, outer in pairwise(route)
         }
+        reached = {call for _, _, call in calls}
         self._has_grown = bool(reads)
         while self._has_grown:
             self._has_grown = False
             for scope in self.scopes:
                 for binding in scope.bindings:
                     self._bind(binding, scope)
+                for call in self._calls_given_reads(scope, besides=reached):
+                    reached.add(call)
+                    for callee in callees(call, scope):
+                        calls.add((callee, scope, call))
+                        self.scopes += [callee] * (callee not in self.scopes)
             for callee, caller, call in calls:
                 for name, value in callee.arguments(call).items():
                     self._add((callee, name), self.reads_in(value, caller, contents=False))
                     self._add(("in", (callee, name)), self.reads_in(value, caller))
-                for part in returned[callee]:
+                for part in returned(callee):
                     self._add(call, self.reads_in(part, callee))
 
     def reads_in(self, node: ast.AST, scope: Scope, *, contents: bool = True) -> Reads:
@@ -62,6 +74,12 @@ class Flow:
             if key in self._found and (contents or not is_contents):
                 found |= self._found[key] & self._of_shapes if is_size else self._found[key]
         return found
+
+    def _calls_given_reads(self, scope: Scope, besides: set[ast.AST]) -> Iterator[ast.Call]:
+        calls = (node for node in scope.nodes if isinstance(node, ast.Call) and node not in besides)
+        for call in calls if scope.file.is_users else ():
+            if any(self.reads_in(each, scope) for each in (*call.args, *call.keywords)):
+                yield call
 
     def _bind(self, binding: Binding, scope: Scope) -> None:
         if reads := self.reads_in(binding.value, scope):

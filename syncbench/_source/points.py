@@ -40,6 +40,32 @@ class File:
             self._scopes[root] = Scope(self, root, is_method=is_method)
         return Point(self._scopes[root], tuple(path[depth:]))
 
+    def point_of(self, node: ast.AST) -> "Point | None":
+        return self.point_at(span_of(node)) if isinstance(node, ast.expr | ast.stmt) else None
+
+    def scopes_named(self, name: str) -> list["Scope"]:
+        starts = (node.body[0] for node in self.functions.get(name, ()) if isinstance(node, Function))
+        return [point.scope for point in map(self.point_of, starts) if point]
+
+    def calls_of(self, function: Function) -> list[ast.AST]:
+        """By its name, or its class's if it is a constructor."""
+        classes = (each for each in self._nodes if isinstance(each, ast.ClassDef) and function in each.body)
+        owner = next(classes, function) if function.name == "__init__" else function
+        return [node for node in self._nodes if called_name(node) == owner.name]
+
+    @functools.cached_property
+    def assignments(self) -> dict[str, list["Binding"]]:
+        """By what gets the value: `name`, `.attribute` or `[key]`."""
+        found = defaultdict(list)
+        for node in self._nodes:
+            for name, binding in _assignments_by(node):
+                found[name].append(binding)
+        return dict(found)
+
+    @functools.cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self.tree))
+
     @functools.cached_property
     def constants(self) -> dict[str, object]:
         """The names that the module sets to a number, and that nothing else binds."""
@@ -55,12 +81,12 @@ class File:
     @functools.cached_property
     def bindings(self) -> Counter[str]:
         """How often each name is bound, other than by an import."""
-        return Counter(filter(None, map(_name_bound_by, ast.walk(self.tree))))
+        return Counter(filter(None, map(_name_bound_by, self._nodes)))
 
     @functools.cached_property
     def functions(self) -> dict[str, list[ast.AST]]:
         found: dict[str, list[ast.AST]] = defaultdict(list)
-        for node in ast.walk(self.tree):
+        for node in self._nodes:
             if isinstance(node, Function):
                 found[node.name].append(node)
         return dict(found)
@@ -217,6 +243,34 @@ def _bindings_by(node: ast.AST) -> Iterator[Binding]:
             yield from (
                 Binding(part, node.value, node) for each in targets_of(node) for part in parts_of(each)
             )
+
+
+def _assignments_by(node: ast.AST) -> Iterator[tuple[str, Binding]]:
+    match node:
+        case ast.ClassDef(body=body):
+            fields = (each for statement in body for each in _assignments_by(statement))
+            yield from ((f".{name}", binding) for name, binding in fields)
+        case ast.Dict(keys=keys, values=values):
+            for key, value in zip(keys, values, strict=True):
+                if isinstance(key, ast.Constant):
+                    yield f"[{key.value!s}]", Binding(key, value, node)
+        case ast.Call(
+            func=ast.Attribute(attr="add_argument"), args=[*_, ast.Constant(value=str(flag)) as key]
+        ):
+            name = flag.lstrip("-").replace("-", "_")
+            defaults = (word.value for word in node.keywords if word.arg == "default")
+            yield from ((f".{name}", Binding(key, value, node)) for value in defaults)
+        case ast.Expr():
+            pass
+        case _:
+            for binding in _bindings_by(node):
+                match binding.target:
+                    case ast.Name(id=name):
+                        yield name, binding
+                    case ast.Attribute(attr=name):
+                        yield f".{name}", binding
+                    case ast.Subscript(slice=ast.Constant(value=str(name))):
+                        yield f"[{name}]", binding
 
 
 def _name_bound_by(node: ast.AST) -> str | None:

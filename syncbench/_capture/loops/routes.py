@@ -11,6 +11,7 @@ from syncbench._events import Kind, Sync
 from syncbench._python import Span, expression_span
 from syncbench._source import values
 from syncbench._source.conditions import Conditions
+from syncbench._source.neighbours import LoadedFiles
 from syncbench._source.points import File, Route, route_of
 from syncbench._source.sites import Locator
 from syncbench._source.syntax import tree_of
@@ -69,6 +70,7 @@ class RouteRecorder:
             routes,
             reads=frozenset(at for at in own if syncs[at].kind in ("read", "download", "shape")),
             of_shapes=frozenset(at for at in own if syncs[at].kind == "shape"),
+            beside=LoadedFiles(files).beside,
         )
         first_at = {each: at for at, each in reversed(list(enumerate(spans)))}
         facts = [
@@ -102,8 +104,10 @@ def _is_site(route: Route, sync: Sync) -> bool:
 
 
 def _written_out(route: Route, sync: Sync) -> int:
-    if not route or sync.kind not in ("read", "upload", "download"):
+    if sync.kind not in ("read", "upload", "download"):
         return _OPERATORS_WAITS
+    if not route:  # code with no source
+        return 1
     node = route[0].node
     parts = [*node.args, *node.keywords] if isinstance(node, ast.Call) else list(ast.iter_child_nodes(node))
     return max(sum(len(getattr(part, "elts", ())) or 1 for part in parts), 1)

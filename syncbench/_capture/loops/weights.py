@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.nn import Module, Parameter
 from torch.nn.modules import module as modules
+from torch.optim import Optimizer
 
 from syncbench._hooks.faults import guarded
 from syncbench._hooks.patches import patched
@@ -25,21 +26,27 @@ _ITEMS_LOOKED_AT = 4
 
 
 class Weights:
-    """The modules that a process has made or copied, for as long as they live."""
+    """The modules that a process has made or copied, and its optimizers, for as long as they live."""
 
     def __init__(self) -> None:
         self.parameter_count = 0
         self._modules: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+        self._optimizers: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        set_state = Module.__setstate__
+        set_state, add_group = Module.__setstate__, Optimizer.add_param_group
 
         def set_state_and_note(module: Module, state: Any) -> None:
             set_state(module, state)  # type: ignore[no-untyped-call]
             self._note(module)
 
+        def add_group_and_note(optimizer: Optimizer, param_group: dict[str, Any]) -> None:
+            add_group(optimizer, param_group)
+            self._optimizers[id(optimizer)] = optimizer
+
         with ExitStack() as stack:
+            stack.enter_context(patched(Optimizer, "add_param_group", add_group_and_note))
             stack.enter_context(modules.register_module_parameter_registration_hook(self._count))
             stack.enter_context(modules.register_module_buffer_registration_hook(self._note))
             stack.enter_context(patched(Module, "__setstate__", set_state_and_note))
@@ -50,7 +57,7 @@ class Weights:
         variables = {**frame.f_globals, **variables_of(frame)}
         targets, sources = _names_in_header(frame.f_code.co_filename, line)
         # A loop over `range(len(weights))` or over a state's keys has no weight in its own variables.
-        collections = [variables.get(name) for name in sources]
+        collections = [_value_of(each, variables) for each in sources]
         with torch._C.DisableTorchFunction():
             return any(self._is_weight(variables.get(name)) for name in targets) or any(
                 self._is_weight(each) for each in collections if issubclass(type(each), dict | list | tuple)
@@ -78,6 +85,10 @@ class Weights:
             parameters = [each for each in module._parameters.values() if each is not None]
             tensors = (*parameters, *module._buffers.values(), *(p.grad for p in parameters if p.is_leaf))
             yield from (each for each in tensors if each is not None)
+        for optimizer in list(self._optimizers.values()):
+            for state in list(vars(optimizer).get("state", {}).values()):
+                values = list(state.values()) if isinstance(state, dict) else []
+                yield from (each for each in values if isinstance(each, torch.Tensor))
 
     def _count(self, module: Module, *_: object) -> None:
         self.parameter_count += 1
@@ -100,14 +111,30 @@ def _is_same(tensor: torch.Tensor, weight: torch.Tensor) -> bool:
         return tensor is weight
 
 
-def _names_in_header(filename: str, line: int) -> tuple[list[str], list[str]]:
-    """Those that the loop which starts at `line` binds, and those in what it runs over."""
+def _value_of(node: ast.AST, variables: dict[str, Any]) -> Any:
+    if not isinstance(node, ast.Subscript):
+        return variables.get(getattr(node, "id", ""))
+    whole = _value_of(node.value, variables)
+    if not issubclass(type(whole), dict):
+        return whole
+    key = node.slice.value if isinstance(node.slice, ast.Constant) else _value_of(node.slice, variables)
+    return dict.get(whole, key) if type(key) in (str, int) else None
+
+
+def _sources(node: ast.AST) -> Iterator[ast.AST]:
+    """A dict may hold the model beside the data, so only the entry that is named counts."""
+    if isinstance(node, ast.Name | ast.Subscript):
+        yield node
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _sources(child)
+
+
+def _names_in_header(filename: str, line: int) -> tuple[list[str], list[ast.AST]]:
+    """Those that the loop which starts at `line` binds, and the variables in what it runs over."""
     for node in ast.walk(tree_of(filename)):
         if isinstance(node, ast.For | ast.AsyncFor | Comprehension) and node.lineno == line:
             header = node.generators[-1] if isinstance(node, Comprehension) else node
-            targets, sources = (
-                [each.id for each in ast.walk(part) if isinstance(each, ast.Name)]
-                for part in (header.target, header.iter)
-            )
-            return targets, sources
+            targets = [each.id for each in ast.walk(header.target) if isinstance(each, ast.Name)]
+            return targets, list(_sources(header.iter))
     return [], []
