@@ -169,8 +169,9 @@ class LoopFold:
         if loop:
             visits[-1].counts.update((site, part))
         is_one_job = any(self.loops[number].is_one_job for number, _, _ in position.passes)
-        if not is_one_job and (loop is None or loop.passes == 1):
-            self.routes.add_one_off(site, position.route, loop.id if loop else "", position.passes[-1:])
+        if loop is None or loop.passes == 1:
+            innermost = position.passes[-1:]
+            self.routes.add_one_off(site, position.route, loop.id if loop else "", innermost, is_one_job)
         if (conditions := self.routes.conditions(route)) and (
             route,
             loop and loop.id,

@@ -33,8 +33,9 @@ class _Expression:
     first_way: int
     calls: int = 0
     """One call into torch, as to print a tensor, may sync in many places. It comes by the first one once."""
+    most_calls: int = 0
     passes: int = 0
-    """Those of followed loops in which it synced. None of them is over weights."""
+    """Those of followed loops in which it synced, unless one is over weights."""
     last_pass: tuple[Pass, ...] = ()
 
 
@@ -56,7 +57,7 @@ class RouteFold:
         self.guarded_code = set(routes.guarded_code if routes else ())
         self._sites: defaultdict[object, _SiteRoutes] = defaultdict(_SiteRoutes)
         self._branches: dict[object, DataBranch | None] = {}
-        self._expressions: dict[tuple[int, str], _Expression] = {}
+        self._expressions: dict[tuple[int, str, bool], _Expression] = {}
 
     def conditions(self, route: int) -> list[Condition]:
         return self._facts.get(route, _UNKNOWN).conditions
@@ -77,15 +78,21 @@ class RouteFold:
         return Part(site, branch.test if branch else "")
 
     def add_one_off(
-        self, site: object, route: tuple[int, int], loop: str, innermost: tuple[Pass, ...]
+        self, site: object, route: tuple[int, int], loop: str, innermost: tuple[Pass, ...], is_one_job: bool
     ) -> None:
+        """In a loop over weights, which `is_one_job`, only what repeats within one pass does so."""
         number, way = route
         facts = self._facts.get(number, _UNKNOWN)
         first = _Expression(loop, facts.written_out, way)
-        expression = self._expressions.setdefault((facts.expression, loop), first)
+        expression = self._expressions.setdefault((facts.expression, loop, is_one_job), first)
+        if innermost != expression.last_pass:
+            expression.last_pass = innermost
+            if is_one_job:
+                expression.calls = 0
+            else:
+                expression.passes += 1
         expression.calls += way == expression.first_way
-        expression.passes += innermost != expression.last_pass
-        expression.last_pass = innermost
+        expression.most_calls = max(expression.most_calls, expression.calls)
         self._sites[site].one_offs[expression] += 1
 
     def extend(self, other: "RouteFold") -> "RouteFold":
@@ -118,6 +125,6 @@ class RouteFold:
             count
             for each, count in known.one_offs.items()
             if each.loop not in gated
-            and each.calls > each.written_out
-            and (each.calls > for_weights or (each.passes > 1 and site.kind != "upload"))
+            and each.most_calls > each.written_out
+            and (each.most_calls > for_weights or (each.passes > 1 and site.kind != "upload"))
         )

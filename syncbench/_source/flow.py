@@ -55,10 +55,10 @@ class Flow:
             for scope in self.scopes:
                 for binding in scope.bindings:
                     self._bind(binding, scope)
-                for call in self._calls_given_reads(scope, besides=reached):
-                    reached.add(call)
-                    for callee in callees(call, scope):
-                        calls.add((callee, scope, call))
+                for given in self._calls_given_reads(scope, besides=reached):
+                    reached.add(given)
+                    for callee in callees(given, scope):
+                        calls.add((callee, scope, given))
                         self.scopes += [callee] * (callee not in self.scopes)
             for callee, caller, call in calls:
                 for name, value in callee.arguments(call).items():

@@ -180,8 +180,9 @@ class _Search:
 
 def _subjects(node: ast.AST, scope: Scope, kind: TestKind) -> list[ast.AST]:
     """The parts of a test that may hold another. A comparison of data holds numbers."""
-    while isinstance(node, ast.NamedExpr) or (called_name(node) == "bool" and getattr(node, "args", ())):
-        node = node.value if isinstance(node, ast.NamedExpr) else node.args[0]  # type: ignore[attr-defined]
+    match node:
+        case ast.NamedExpr(value=value) | ast.Call(func=ast.Name(id="bool"), args=[value]):
+            return _subjects(value, scope, kind)
     if isinstance(node, ast.Subscript) and kind != "data":
         return [node, node.value]
     if isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call):

@@ -2,7 +2,6 @@
 
 import functools
 import linecache
-import re
 import sys
 from pathlib import Path
 
@@ -20,26 +19,32 @@ class LoadedFiles:
         self._texts = functools.cache(self._texts_of)
         self._matching = functools.cache(self._files_matching)
 
-    def beside(self, file: File, pattern: str) -> list[File]:
-        """The user's other files, or those of the same library, that match."""
+    def beside(self, file: File, marks: tuple[str, ...]) -> list[File]:
+        """The user's other files, or those of the same library, that hold any of `marks`."""
         package = None if file.is_users else file.name.partition("/")[0].removesuffix(".py")
-        return [each for each in self._matching(package, pattern) if each is not file]
+        return [each for each in self._matching(package, marks) if each is not file]
 
-    def _files_matching(self, package: str | None, pattern: str) -> list[File]:
-        paths = [path for path, text in self._texts(package).items() if re.search(pattern, text)]
+    def _files_matching(self, package: str | None, marks: tuple[str, ...]) -> list[File]:
+        paths = [path for path, text in self._texts(package).items() if any(mark in text for mark in marks)]
         for path in paths:
             if path not in self._parsed:
                 self._parsed[path] = File(Path(path).name, tree_of(path), is_users=package is None)
         return [self._parsed[path] for path in paths]
 
     def _texts_of(self, package: str | None) -> dict[str, str]:
-        paths = []
-        for name, module in sorted(sys.modules.copy().items()):
-            top = name.partition(".")[0]
-            if top == package if package else top not in _NOT_THE_USERS:
-                path = _path_of(module)
-                paths += [path] if path and (package or not is_installed(Path(path))) else []
+        modules = sys.modules.copy()
+        if package is None:
+            tops = {name for name in modules if "." not in name and name not in _NOT_THE_USERS}
+            packages = {name for name in tops if not _is_installed(modules[name])}
+        else:
+            packages = {package}
+        own = (modules[name] for name in sorted(modules) if name.partition(".")[0] in packages)
+        paths = filter(None, (_path_of(each) for each in own if package or not _is_installed(each)))
         return {path: "".join(linecache.getlines(path)) for path in paths}
+
+
+def _is_installed(module: object) -> bool:
+    return (path := _path_of(module)) is not None and is_installed(Path(path))
 
 
 def _path_of(module: object) -> str | None:

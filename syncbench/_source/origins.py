@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from syncbench._source.points import Binding, File, Function, Point, Scope, called_name, own_nodes
 
-Neighbours = Callable[[File, str], Sequence[File]]
-"""The other loaded files of the same project or package whose text matches a regular expression."""
+Neighbours = Callable[[File, tuple[str, ...]], Sequence[File]]
+"""The other loaded files of the same project or package that hold any of some texts."""
 Callers = Mapping[Scope, Point]
 """The call that each function was reached by, where that is known."""
 
@@ -51,7 +51,7 @@ class Origins:
         if isinstance(call.func, ast.Name) and name in file.bindings and name not in file.functions:
             name = "__call__"
         # A library has many methods of one name, and parsing all their files would take seconds.
-        others = self._neighbours(file, rf"def {name}\(") if file.is_users else ()
+        others = self._neighbours(file, (f"def {name}(",)) if file.is_users else ()
         return [callee for each in (file, *others) for callee in each.scopes_named(name)]
 
     def _of_name(self, name: str, scope: Scope) -> Iterator[Origin]:
@@ -62,8 +62,10 @@ class Origins:
                 yield origin
 
     def _of_attribute(self, name: str, file: File) -> Iterator[Origin]:
-        option = name.replace("_", "[-_]")
-        for each in (file, *self._neighbours(file, rf"\.{name} *[-+]?=[^=]|def {name}\(self\)|--{option}\b")):
+        marks = [f".{name} {sign}= " for sign in ("", "+", "-")]
+        if file.is_users:
+            marks = [name, name.replace("_", "-")]
+        for each in (file, *self._neighbours(file, (*marks, f"def {name}(self)"))):
             yield from _assigned(f".{name}", each)
             for scope in each.scopes_named(name):
                 yield from _results(scope)
