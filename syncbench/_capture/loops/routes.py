@@ -8,6 +8,7 @@ from types import CodeType, FrameType
 
 from syncbench._capture.loops.positions import RouteFacts, Routes
 from syncbench._events import Kind, Sync
+from syncbench._hooks.locks import locked
 from syncbench._python import Span, expression_span
 from syncbench._source import values
 from syncbench._source.conditions import Conditions
@@ -58,8 +59,7 @@ class RouteRecorder:
         return self._by_offsets[key][0], hash((sync.kind, *inner))
 
     def finish(self) -> Routes:
-        with self._lock:
-            syncs, spans, names = list(self._syncs), [key[1] for key in self._numbers], dict(self._files)
+        syncs, spans, names = self._so_far()
         files = {
             path: File(name, tree_of(path), is_users=is_users) for path, (name, is_users) in names.items()
         }
@@ -85,18 +85,22 @@ class RouteRecorder:
         ]
         return Routes(facts, sorted(conditions.guarded_code()))
 
+    @locked
+    def _so_far(self) -> tuple[list[Sync], list[_Spans], dict[str, tuple[str, bool]]]:
+        return list(self._syncs), [key[1] for key in self._numbers], dict(self._files)
+
+    @locked
     def _number(self, sync: Sync, frames: list[FrameType]) -> int:
         spans = tuple(
             (each.f_code.co_filename, expression_span(each.f_code, each.f_lasti)) for each in frames
         )
-        with self._lock:
-            for frame in frames:
-                file = self._locator.file_of(frame)
-                self._files[frame.f_code.co_filename] = file.name, file.is_users
-            if (sync.kind, spans) not in self._numbers:
-                self._numbers[sync.kind, spans] = len(self._syncs)
-                self._syncs.append(sync)
-            return self._numbers[sync.kind, spans]
+        for frame in frames:
+            file = self._locator.file_of(frame)
+            self._files[frame.f_code.co_filename] = file.name, file.is_users
+        if (sync.kind, spans) not in self._numbers:
+            self._numbers[sync.kind, spans] = len(self._syncs)
+            self._syncs.append(sync)
+        return self._numbers[sync.kind, spans]
 
 
 def _is_site(route: Route, sync: Sync) -> bool:
