@@ -121,7 +121,7 @@ def _leaves(path: str, value: object, depth: int) -> Iterator[tuple[str, Tensor]
         if has_values(value):
             yield path, value
     elif isinstance(value, numbers.Real):
-        is_exact = isinstance(value, numbers.Integral) and abs(math.floor(value)) < 2**63
+        is_exact = isinstance(value, numbers.Integral) and abs(float(value)) < 2**63
         yield (
             path,
             torch.tensor(
