@@ -17,6 +17,9 @@ from syncbench._secrets import redact_text
 from syncbench._text.units import clipped, counted, listed
 
 _MOST_NAMED = 3
+_LAST_PLACES = 4
+_LARGE_AS_A_TIME_STAMP = 1e7
+"""As a root mean square, when one column in thousands has seconds since 1970."""
 
 
 def not_checked(name: str, reason: str, *, inconclusive: bool = True) -> Check:
@@ -37,6 +40,7 @@ class TensorCheck:
     def verdict(self, again: Callable[[], Sequence[TensorRecord] | None], remedy: str) -> Check:
         """`again` gives the tensors of a second run of "before". `remedy` is for a program that varies."""
         beyond = self.rounding.unexplained(self.pairing.gaps)
+        beyond += [gap for gap in self.pairing.gaps if _may_hold_time_stamps(gap) and gap not in beyond]
         lost = [kept for kept in self.pairing.lost if self._is_missed(kept)]
         if not (beyond or lost):
             return self._agreement()
@@ -187,6 +191,13 @@ def _recast(gap: Gap) -> str | None:
     if gap.elements > 1 and (gap.old.dtype in EPSILON) != (gap.new.dtype in EPSILON):
         return f"{_name(before)} went from {gap.old.dtype} to {gap.new.dtype}"
     return None
+
+
+def _may_hold_time_stamps(gap: Gap) -> bool:
+    """Beside such numbers any change is as small as rounding, and its sketch cannot tell columns apart."""
+    is_sketched = gap.before.role in ("saved", "held") and not is_kept_whole(gap.old.shape)
+    is_as_large = is_sketched and gap.size > _LARGE_AS_A_TIME_STAMP * gap.elements**0.5
+    return is_as_large and not gap.is_equal and gap.distance > gap.epsilon * gap.size * _LAST_PLACES
 
 
 def _times_in(gap: Gap, twin: Gap | None) -> NDArray[np.bool_] | None:

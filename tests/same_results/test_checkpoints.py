@@ -240,6 +240,7 @@ TABLES = {
     "time stamps": (lambda took, x: [[1.8e9 + took, loss * x] for loss in LOSSES], "equal up to rounding"),
     "counts": (lambda _, x: [50_000, 25_600_000, 0.45 * x], "same"),
     "too long": (lambda took, x: [[took * n**1.5, x] for n in range(9000)], "not checked"),
+    "too many stamps": (lambda took, x: [[1.8e9 + took, x]] * 9000, "not checked"),
 }
 
 
@@ -251,7 +252,7 @@ def test_times_and_counts_in_an_array_excuse_nothing_beside_them(kind):
         return trial(lambda: np.save("log", table(took, x)))
 
     before = side(0.5)
-    before.repeat = lambda _: side(35e6 if kind == "time stamps" else 500.0)
+    before.repeat = lambda _: side(35e6 if "stamps" in kind else 500.0)
     judge = Judge(before)
     assert overall(judge.checks(side(0.25))) == honest
     assert overall(judge.checks(side(0.25, x=1.1))) == ("not checked" if kind == "too long" else "changed")
