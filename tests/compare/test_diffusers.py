@@ -35,6 +35,7 @@ def compare(project, out, edits):
     return done.returncode, (out / "report.md").read_text(), store.load(out / "result.json").runs
 
 
+@pytest.mark.extended
 def test_the_advised_fixes_are_accepted(project, tmp_path):
     code, report, (before, after) = compare(project, tmp_path / "out", FIXES)
     headline = report.splitlines()[0]
