@@ -116,6 +116,7 @@ def test_bad_usage_exits_2(tmp_path, words, cause):
 
 
 @pytest.mark.libraries
+@pytest.mark.extended
 def test_it_finds_the_change_to_the_trainers_nan_filter_unaided(tmp_path):
     done = python(ROOT / "reports/transformers/find.py", tmp_path, timeout=1200)
     assert done.returncode == 0, done.stdout + done.stderr

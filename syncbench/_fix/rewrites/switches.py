@@ -17,11 +17,13 @@ class _Option(NamedTuple):
     """A pattern for the full name of what takes it, or for its code where it is not imported."""
     keyword: str
     value: str
-    is_at_the_site: bool = False
-    """The call is in the statement that syncs, and not anywhere in the program."""
+    mention: str = ""
+    """A pattern for the text of a file that may hold the call, since to parse a whole library takes minutes.
+    Without one, the call is in the statement that syncs."""
     only_if_given: bool = False
 
 
+_USED = r"(\(| as )"
 _ARGUMENTS = r"transformers\.(\w+\.)*\w*TrainingArguments"
 _CLASSIFICATION = (
     r"torchmetrics\.((functional\.)?classification\.[\w.]+|(functional\.)?(?i:accuracy|auroc|average_?precision"
@@ -29,19 +31,28 @@ _CLASSIFICATION = (
 )
 _OPTIONS = {
     "distribution_checks": _Option(
-        r"torch\.distributions\.(\w+\.)?[A-Z]\w+(?<!Transform)", "validate_args", "False", True
+        r"torch\.distributions\.(\w+\.)?[A-Z]\w+(?<!Transform)", "validate_args", "False"
     ),
-    "nonfinite_norm": _Option(r"torch\.nn\.utils\..*", "error_if_nonfinite", "False", True, True),
-    "accelerate_uploads": _Option(r"accelerate\.(\w+\.)*DataLoaderConfiguration", "non_blocking", "True"),
-    "trainer_uploads": _Option(_ARGUMENTS, "accelerator_config", '{"non_blocking": True}'),
-    "nan_filter": _Option(_ARGUMENTS, "logging_nan_inf_filter", "False"),
-    "progress_bar": _Option(r"self\.log(_dict)?", "prog_bar", "False", only_if_given=True),
+    "nonfinite_norm": _Option(r"torch\.nn\.utils\..*", "error_if_nonfinite", "False", only_if_given=True),
+    "accelerate_uploads": _Option(
+        r"accelerate\.(\w+\.)*DataLoaderConfiguration",
+        "non_blocking",
+        "True",
+        f"DataLoaderConfiguration{_USED}",
+    ),
+    "trainer_uploads": _Option(
+        _ARGUMENTS, "accelerator_config", '{"non_blocking": True}', f"TrainingArguments{_USED}"
+    ),
+    "nan_filter": _Option(_ARGUMENTS, "logging_nan_inf_filter", "False", f"TrainingArguments{_USED}"),
+    "progress_bar": _Option(r"self\.log(_dict)?", "prog_bar", "False", "prog_bar", only_if_given=True),
     "nan_strategy": _Option(
-        r"torchmetrics\.(aggregation\.)?(Cat|Max|Mean|Min|Sum)Metric", "nan_strategy", '"disable"'
+        r"torchmetrics\.(aggregation\.)?(Cat|Max|Mean|Min|Sum)Metric",
+        "nan_strategy",
+        '"disable"',
+        "torchmetrics",
     ),
-    "metric_checks": _Option(_CLASSIFICATION, "validate_args", "False"),
+    "metric_checks": _Option(_CLASSIFICATION, "validate_args", "False", "torchmetrics"),
 }
-_LIBRARIES = r"accelerate|lightning|torchmetrics|transformers"
 
 
 def has_switch(site: Site) -> bool:
@@ -71,10 +82,10 @@ def switched(node: Node, context: Context) -> Edit | None:
 
 
 def _takers(option: _Option, context: Context) -> list[cst.Call]:
-    if option.is_at_the_site:
+    if not option.mention:
         places = [(context.source, own_nodes(context.statement))]
     else:
-        places = [(source, walk(source.module)) for source in context.search(_LIBRARIES)]
+        places = [(source, walk(source.module)) for source in context.search(option.mention)]
     return [
         node
         for source, nodes in places
