@@ -7,7 +7,7 @@ import pytest
 from syncbench._record import store
 from tests.support import EXAMS, syncbench
 
-pytestmark = [pytest.mark.libraries, pytest.mark.one_release]
+pytestmark = [pytest.mark.libraries, pytest.mark.one_release, pytest.mark.extended]
 
 PROGRAM = (EXAMS / "programs/diffusion_ema.py").read_text()
 FIXES = {
@@ -35,7 +35,6 @@ def compare(project, out, edits):
     return done.returncode, (out / "report.md").read_text(), store.load(out / "result.json").runs
 
 
-@pytest.mark.extended
 def test_the_advised_fixes_are_accepted(project, tmp_path):
     code, report, (before, after) = compare(project, tmp_path / "out", FIXES)
     headline = report.splitlines()[0]

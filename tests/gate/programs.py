@@ -15,6 +15,7 @@ from syncbench._capture.steps.hooks import StepHooks
 from syncbench._options import RunOptions
 from syncbench._profile.assembly import assemble
 from syncbench._profile.journals import journals_in, read_process
+from syncbench._source import neighbours
 
 PRELUDE = """\
 import queue, threading, time, torch, syncbench
@@ -46,6 +47,9 @@ def profiled(source, file="train.py", **options):
         (folder / file).write_text(whole(source))
         stack.enter_context(mock.patch.dict(os.environ, clear=True))
         stack.enter_context(redirect_stdout(None))
+        # Whichever tests were collected would count as files of the program's.
+        others = neighbours._NOT_THE_USERS | {"tests", "benchmarks"}
+        stack.enter_context(mock.patch.object(neighbours, "_NOT_THE_USERS", others))
         with backends.running("sim", options=options, working_directory=folder) as backend:
             recorder = Recorder(
                 Settings(folder=str(folder), working_directory=str(folder), options=options), backend
