@@ -122,10 +122,11 @@ def test_it_finds_the_change_to_the_trainers_nan_filter_unaided(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     result = store.load(tmp_path / "result.json")
     assert [(edit.rewrite, edit.file) for edit in result.fix.edits] == [
-        ("filter", "src/transformers/trainer.py")
+        ("filter", "src/transformers/trainer.py"),
+        ("library switch", "src/transformers/trainer.py"),
     ]
-    # Eight micro-batches, of which the NaN one never reached isinf().
-    assert result.runs[0].syncs - result.runs[1].syncs == 15
+    # Eight micro-batches, of which the NaN one never reached isinf(). Each had two uploads.
+    assert result.runs[0].syncs - result.runs[1].syncs == 15 + 16
     assert {check.name: check.outcome for check in result.runs[1].checks}["losses.json"] == "same"
     added = "self._tr_loss += torch.where(torch.isnan(tr_loss_step) | torch.isinf(tr_loss_step), "
     lines = (tmp_path / "fix.patch").read_text().splitlines()
